@@ -1,0 +1,1 @@
+"""Frames, spectra, all-pole models and levels. Nothing here knows about hidden Markov models."""

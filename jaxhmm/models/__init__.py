@@ -1,0 +1,1 @@
+"""Parameter pytrees and the scores that they give to frames."""
