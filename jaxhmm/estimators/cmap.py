@@ -1,0 +1,44 @@
+"""Constrained MAP (CMAP paper, section 3 and Fig. 1)."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from jaxhmm.estimators.base import Estimate, Iterate, Problem, Recording, iterate, pose, require_ar, require_steady
+from jaxhmm.estimators.codebook import constrained_filters, nearest_codewords, require_codebook
+from jaxhmm.estimators.map import from_noisy, reestimate
+from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.numerics import static
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class CMAP:
+    """A gain-adapted MAP step, then the nearest codeword's Wiener filter on the noisy frame. No objective.
+
+    The paper stops where the SNR against the clean speech is best; this takes a fixed count.
+
+    Attributes:
+        iterations: How many steps to take.
+        clean_encoded: Choose codewords from the clean speech: the bound CL-CMAP.
+    """
+
+    iterations: int = static(2)
+    clean_encoded: bool = static(False)
+
+    def step(self, problem: Problem, current: Iterate) -> tuple[Iterate, None]:
+        estimate, _ = reestimate(problem, current)
+        assert estimate.gains is not None
+        codewords = nearest_codewords(problem, estimate, self.clean_encoded)
+        return estimate._replace(
+            filters=constrained_filters(problem, codewords, estimate.gains), codewords=codewords
+        ), None
+
+    def __call__(self, recording: Recording, speech: ARHMM, noise: ARHMM) -> Estimate:
+        require_ar(speech, noise)
+        require_codebook(speech, "CMAP")
+        require_steady(noise, "CMAP")
+        problem = pose(recording, speech, noise)
+        start = from_noisy(problem)._replace(codewords=jnp.zeros(len(problem.mask), int))
+        return iterate(self.step, problem, start, self.iterations)

@@ -1,0 +1,135 @@
+"""Every operation of the log-max estimator that looks across frames: two-sided, or causal with carried state."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from jaxhmm.markov import scaled
+from jaxhmm.markov.chain import Chain, make_chain
+from jaxhmm.models.logmax import LONGEST_MEMORY
+from jaxhmm.numerics import add_all
+
+GRID = 8  # frames that share one value of a slow two-sided mean
+Track = Float[Array, "time ..."]
+Logits = Float[Array, "chain state state"]
+ByChain = Float[Array, "chain time state"]
+
+
+def _decaying_sums(values: Track, pole: Array, start: Array, reverse: bool = False) -> Track:
+    def step(total: Array, value: Array) -> tuple[Array, Array]:
+        total = pole * total + value
+        return total, total
+
+    return lax.scan(step, start, values, reverse=reverse)[1]
+
+
+def _time_constant(memory: Array) -> Array:
+    return LONGEST_MEMORY * jax.nn.sigmoid(memory)
+
+
+def _each_chain(recursion: Callable[[Chain], tuple], initial: Array, transitions: Array, scores: ByChain) -> tuple:
+    def run(*arguments: Array) -> tuple:
+        return recursion(make_chain(*arguments, mask=None, starts=None))  # type: ignore[misc]
+
+    if len(scores) > 1:
+        return jax.vmap(run)(initial, transitions, scores)
+    # XLA's batched products are slower, even for a batch of one.
+    return tuple(result[None] for result in run(initial[0], transitions[0], scores[0]))
+
+
+def _probabilities(logits: Logits) -> Float[Array, "chain state state"]:
+    # No transition is tiny, so the fast recursion is exact.
+    return jax.nn.softmax(logits) + 1e-9
+
+
+class Timeline:
+    """Sees the whole recording."""
+
+    def sums(self, values: Track, memory: Array, slow: bool) -> Track:
+        """Sum over all frames, with weights that fall exponentially with distance."""
+        count, step = len(values), GRID if slow else 1
+        padded = jnp.pad(values, [(0, -count % step)] + [(0, 0)] * (values.ndim - 1))
+        pooled = add_all(padded[offset::step] for offset in range(step))
+        pole, rest = jnp.exp(-step / _time_constant(memory)), jnp.zeros_like(values[0])
+        both = _decaying_sums(pooled, pole, rest) + _decaying_sums(pooled, pole, rest, reverse=True) - pooled
+        return jnp.repeat(both, step, axis=0)[:count]
+
+    def posteriors(self, logits: Logits, scores: ByChain) -> ByChain:
+        """Infer the states of chains that start anywhere."""
+        uniform = jnp.full_like(scores[:, 0], 1 / scores.shape[2])
+        return _each_chain(scaled.forward_backward, uniform, _probabilities(logits), scores)[2]
+
+    def previous(self, values: Track) -> Track:
+        """The frame before each."""
+        return jnp.concatenate([jnp.zeros_like(values[:1]), values[:-1]])
+
+    def following(self, values: Track) -> Track:
+        """The frame after each, or the frame itself where the next is not known yet."""
+        return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+
+    def settled(self, values: Track) -> Track:
+        """The frames whose filter can be given now."""
+        return values
+
+    def after_settled(self, values: Track) -> Track:
+        """The frame after each settled one."""
+        return self.following(values)
+
+    def mean(
+        self,
+        values: Track,
+        weights: Track,
+        memory: Array,
+        *,
+        slow: bool = True,
+        prior: ArrayLike | None = None,
+        prior_frames: float = 1e-12,
+    ) -> Track:
+        """Average nearby frames with `weights`, shrunk to a `prior`. Where none has weight, keep the value."""
+        weights = jnp.broadcast_to(weights, values.shape)
+        sums = self.sums(jnp.stack([weights * values, weights], axis=1), memory, slow)
+        return (sums[:, 0] + prior_frames * (values if prior is None else prior)) / (sums[:, 1] + prior_frames)
+
+
+class CausalTimeline(Timeline):
+    """Sees only the past, and settles each frame one frame late.
+
+    Each operation takes its state from `past`, in the order of the calls, and leaves the next in `carried`.
+    """
+
+    def __init__(self, past: list[Array] | None = None) -> None:
+        self._past = past
+        self.carried: list[Array] = []
+
+    def _recall(self, like: Array) -> Array:
+        return jnp.zeros_like(like) if self._past is None else self._past[len(self.carried)]
+
+    def _remember(self, values: Track) -> Track:
+        self.carried.append(values[-1])
+        return values
+
+    def sums(self, values: Track, memory: Array, slow: bool) -> Track:
+        return self._remember(_decaying_sums(values, jnp.exp(-1 / _time_constant(memory)), self._recall(values[0])))
+
+    def posteriors(self, logits: Logits, scores: ByChain) -> ByChain:
+        transitions, belief = _probabilities(logits), self._recall(scores[:, 0])
+        predicted = jnp.where(belief.any(), (belief[..., None] * transitions).sum(1), 1 / scores.shape[2])
+        beliefs, _ = _each_chain(scaled.forward, predicted, transitions, scores)
+        self._remember(beliefs.swapaxes(0, 1))
+        return beliefs
+
+    def previous(self, values: Track) -> Track:
+        return jnp.concatenate([self._recall(values[0])[None], self._remember(values)[:-1]])
+
+    def following(self, values: Track) -> Track:
+        return values
+
+    def settled(self, values: Track) -> Track:
+        return self.previous(values)
+
+    def after_settled(self, values: Track) -> Track:
+        return values

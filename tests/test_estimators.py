@@ -1,0 +1,220 @@
+"""One suite over every estimator."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracles
+import pytest
+from helpers import SMALL, counting_traces, random_filters, random_model
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal
+
+import jaxhmm
+from jaxhmm import AMAP, CMAP, IWF, MAP, MMSE, Causal, LogMax, SegClean, VQClean, enhance
+from jaxhmm.models.spectral import model_level
+
+PLAIN = random_model(0, reach=0.5)
+ADAPTED = random_model(1, gain_normalised=True, codebook=random_filters(np.random.default_rng(0), (6,), 3, 0.4))
+STEADY, SWITCHING = random_model(2, 1, 1, 2), random_model(3, 2, 2, 2)
+SAMPLES = 400
+
+
+class Case(NamedTuple):
+    estimator: object
+    speech: object
+    noise: object
+    oracle: object
+
+
+CASES = {
+    "map": Case(MAP(3), PLAIN, STEADY, lambda o: o.map(3)),
+    "amap": Case(AMAP(3), PLAIN, STEADY, lambda o: o.map(3, oracles.hard_weights)),
+    "gain-adapted map": Case(MAP(), ADAPTED, STEADY, lambda o: o.map(3)),
+    "cmap": Case(CMAP(), ADAPTED, STEADY, lambda o: o.cmap(2)),
+    "cl-cmap": Case(CMAP(clean_encoded=True), ADAPTED, STEADY, lambda o: o.cmap(2, True)),
+    "iwf": Case(IWF(), ADAPTED, STEADY, lambda o: o.iwf(3)),
+    "cl-iwf": Case(IWF(clean_encoded=True), ADAPTED, STEADY, lambda o: o.iwf(3, True)),
+    "vq-cln": Case(VQClean(), PLAIN, STEADY, lambda o: o.bound(oracles.nearest_weights)),
+    "seg-cln": Case(SegClean(), ADAPTED, STEADY, lambda o: o.bound(oracles.hard_weights)),
+    "mmse": Case(MMSE(), PLAIN, SWITCHING, lambda o: o.mmse(1)),
+    "gain-adapted mmse": Case(MMSE(2), ADAPTED, SWITCHING, lambda o: o.mmse(2)),
+    "causal amap": Case(Causal(AMAP(2)), PLAIN, STEADY, lambda o: o.map(2, oracles.hard_weights)),
+    "causal cmap": Case(Causal(CMAP()), ADAPTED, STEADY, lambda o: o.cmap(2)),
+    "causal mmse": Case(Causal(MMSE()), PLAIN, SWITCHING, lambda o: o.mmse(1)),
+}
+AR_CASES = list(CASES)
+CASES["logmax"] = Case(LogMax(), "logmax-16k", None, None)
+
+
+def signals(seed, size=SAMPLES):
+    rng = np.random.default_rng(seed)
+    clean = signal.lfilter([1], [1, -0.6], rng.normal(size=size)) * (1.2 + np.sin(np.arange(size) / 30))
+    return clean + rng.normal(size=size), clean
+
+
+@cache
+def bound(name):
+    """The estimator as a function of the noisy and clean waveforms, and some to try it on."""
+    estimator, speech, noise, _ = CASES[name]
+    speech = jaxhmm.load(speech) if isinstance(speech, str) else speech
+    size = SAMPLES * speech.framing.length // SMALL.length
+    inputs = np.array([signals(seed, size) for seed in range(2)]).swapaxes(0, 1)
+    return lambda noisy, clean: enhance(noisy, speech, noise, estimator, clean=clean), inputs
+
+
+@pytest.mark.parametrize("name", AR_CASES)
+def test_matches_its_oracle(x64, name):
+    estimator, speech, noise, oracle = CASES[name]
+    noisy, clean = signals(0)
+    result = enhance(noisy, speech, noise, estimator, clean=clean, level=model_level(speech))
+    reference = oracles.Enhancer(noisy, clean, speech, noise, causal=isinstance(estimator, Causal))
+    filters = oracle(reference)
+    assert_allclose(result.filters, filters[:, :33], atol=1e-8)
+    assert_allclose(result.waveform, reference.waveform(filters), atol=1e-8)
+    if result.objective is not None:
+        assert_allclose(result.objective, reference.trace, rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_vmap_under_jit_equals_a_loop_and_padding_changes_nothing(x64, name):
+    run, (noisy, clean) = bound(name)
+    batched = jax.jit(jax.vmap(run))(*(np.pad(batch, ((0, 0), (0, 777))) for batch in (noisy, clean)))
+    for index, pair in enumerate(zip(noisy, clean, strict=True)):
+        single = run(*pair)
+        assert_allclose(batched.waveform[index, : len(pair[0])], single.waveform, atol=1e-8)
+        if single.objective is not None:
+            assert_allclose(batched.objective[index], single.objective)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_jit_equals_eager(x64, name):
+    run, (noisy, clean) = bound(name)
+    with jax.disable_jit():
+        eager = run(noisy[0], clean[0])
+    assert_allclose(run(noisy[0], clean[0]).waveform, eager.waveform, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_silence_stays_finite_and_nothing_retraces(x64, name):
+    run, (noisy, clean) = bound(name)
+    run(noisy[0], clean[0])
+    with counting_traces() as traces:
+        silent, gapped = run(0 * noisy[0], 0 * clean[0]), run(noisy[1] * (clean[0].cumsum() > 0), clean[1])
+    assert not traces
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((silent, gapped)))
+    assert not silent.waveform.any()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_lowers_for_accelerators_with_full_precision_products(name):
+    run, (noisy, clean) = bound(name)
+    module = jax.export.export(jax.jit(run), platforms=("cuda", "tpu"))(noisy[0], clean[0]).mlir_module()
+    products = re.findall(r"stablehlo\.dot_general.*", module)
+    assert products
+    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+
+
+@pytest.mark.parametrize("name", AR_CASES)
+def test_the_recordings_level_changes_nothing(x64, name):
+    estimator, speech, noise, _ = CASES[name]
+    run, (noisy, clean) = bound(name)
+    quiet = enhance(
+        1e-4 * noisy[0], speech, replace(noise, variances=1e-8 * noise.variances), estimator, clean=1e-4 * clean[0]
+    )
+    loud = run(noisy[0], clean[0])
+    assert_allclose(1e4 * quiet.waveform, loud.waveform, atol=1e-8)
+    if loud.gains is not None:
+        assert_allclose(1e8 * quiet.gains, loud.gains)
+
+
+@pytest.mark.parametrize("name", ["map", "gain-adapted map", "gain-adapted mmse"])
+def test_gradients_match_finite_differences(x64, name):
+    run, (noisy, clean) = bound(name)
+    noisy, clean, direction = (noisy[0] * (np.arange(SAMPLES) < 320), clean[0], noisy[1] * (np.arange(SAMPLES) < 320))
+
+    def error(noisy):
+        return jnp.sum((run(noisy, clean).waveform - clean) ** 2)
+
+    slope = (error(noisy + 1e-6 * direction) - error(noisy - 1e-6 * direction)) / 2e-6
+    assert_allclose(jax.jit(jax.grad(error))(noisy) @ direction, slope, rtol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [MAP(12), AMAP(12)], ids=["map", "amap"])
+@pytest.mark.parametrize("gain_normalised", [False, True])
+def test_the_objective_never_falls(x64, estimator, gain_normalised):
+    for seed in range(8):
+        speech, noise = random_model(seed, gain_normalised=gain_normalised), random_model(seed + 50, 1, 1, 2)
+        objective = enhance(signals(seed)[0], speech, noise, estimator).objective
+        assert np.diff(objective).min() > -1e-12 * abs(objective[0])
+        assert objective[-1] > objective[0]
+
+
+def test_a_tolerance_stops_the_loop(x64):
+    noisy = signals(0)[0]
+    result = enhance(noisy, PLAIN, STEADY, MAP(tolerance=1e-5))
+    count = int(result.iterations)
+    changes = abs(np.diff(result.objective) / result.objective[:-1])
+    assert changes[count - 2] <= 1e-5 < changes[: count - 2].min()
+    assert_allclose(result.waveform, enhance(noisy, PLAIN, STEADY, MAP(count)).waveform, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["causal amap", "causal cmap", "causal mmse"])
+def test_causal_output_looks_ahead_one_and_a_half_frames(x64, name):
+    estimator, speech, noise, _ = CASES[name]
+    (noisy, clean), (other, _) = signals(0), signals(1)
+    for cut in (200, 207, 208):
+        altered = np.where(np.arange(SAMPLES) < cut, noisy, 50 * other)
+        first, second = (
+            enhance(x, speech, noise, estimator, clean=clean, level=model_level(speech)).waveform
+            for x in (noisy, altered)
+        )
+        assert_array_equal(first[: cut - 48], second[: cut - 48])
+        assert not np.allclose(first[cut - 48 : cut], second[cut - 48 : cut])
+
+
+@pytest.mark.parametrize("estimator", [MAP(), CMAP(), IWF(), MMSE()], ids=lambda e: type(e).__name__)
+def test_no_array_of_time_by_mixture_by_bin_is_held(estimator):
+    speech, noisy = jaxhmm.load("ar-16k"), jax.ShapeDtypeStruct((128 * 4000,), np.float32)
+    noise = jaxhmm.fit_noise(np.ones(1000, np.float32), speech.framing)
+    held = enhance.lower(noisy, speech, noise, estimator).compile().memory_analysis().temp_size_in_bytes
+    assert held < 4000 * 96 * 257 * 4 / 5
+
+
+def test_eq_33_in_time_matches_dense_wiener_filters(x64):
+    noisy = signals(0, 32 * 6)[0].reshape(6, 32)
+    V = oracles.covariance(STEADY.coefficients[0, 0], STEADY.variances[0, 0], 32)
+    S = np.array(
+        [
+            oracles.covariance(g, v, 32)
+            for g, v in zip(PLAIN.coefficients.reshape(6, -1), PLAIN.variances.ravel(), strict=True)
+        ]
+    )
+    inverse_filters, estimate = np.linalg.inv(S @ np.linalg.inv(S + V)), noisy
+    for _ in range(3):
+        q, _ = oracles.soft_weights(PLAIN, oracles.frame_scores(PLAIN, estimate, "exact"))
+        estimate = np.linalg.solve(np.einsum("tj,jab->tab", q.reshape(6, 6), inverse_filters), noisy[..., None])[..., 0]
+    assert_allclose(jaxhmm.reestimate_frames(noisy, PLAIN, STEADY, 3).frames, estimate, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("speech", "noise", "estimator", "advice"),
+    [
+        (PLAIN, STEADY, CMAP(), "ar-16k"),
+        (PLAIN, SWITCHING, MAP(), "mmse"),
+        (PLAIN, replace(STEADY, framing=jaxhmm.Framing(16000, 32)), MMSE(), "speech.framing"),
+        (PLAIN, replace(STEADY, framing=jaxhmm.Framing(8000, 64)), MMSE(), "speech.framing"),
+        (PLAIN, None, MAP(), "fit_noise"),
+        (PLAIN, STEADY, LogMax(), "logmax-16k"),
+        (PLAIN, STEADY, VQClean(), "clean=clean"),
+        (PLAIN, STEADY, Causal(MAP(tolerance=1e-5)), "fixed count"),
+        (PLAIN, STEADY, MAP(0), "positive integer"),
+    ],
+)
+def test_a_mismatch_names_what_would_work(speech, noise, estimator, advice):
+    with pytest.raises(ValueError, match=advice):
+        enhance(np.ones(100), speech, noise, estimator)
