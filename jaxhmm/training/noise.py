@@ -1,0 +1,65 @@
+"""The steady noise model (MAP paper eq. 30), and how to find noise in a recording."""
+
+from functools import partial
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from jaxhmm.dsp import ar
+from jaxhmm.dsp.framing import Framing
+from jaxhmm.dsp.observation import frame_powers, observe
+from jaxhmm.models.arhmm import ARHMM, steady
+from jaxhmm.numerics import matmul, safe_divide
+
+Flags = TypeVar("Flags", Bool[Array, " time"], Bool[np.ndarray, " time"])
+
+QUIET_SHARE = 0.1
+NEIGHBOURS = 6  # frames on each side that vouch for a quiet one
+
+
+def noise_from_power(power: Float[Array, " bin"], framing: Framing, order: int) -> ARHMM:
+    """Fit one AR process to a mean power spectrum."""
+    if not 0 <= order <= framing.max_order:
+        raise ValueError(
+            f"with frames of {framing.length} samples the order must be 0 to {framing.max_order}, not {order}"
+        )
+    coefficients, variance = ar.levinson(ar.autocorrelation(power, order))
+    return steady(coefficients[None], variance[None], framing)
+
+
+@partial(jax.jit, static_argnames=("order", "rate"))
+def fit_noise(samples: ArrayLike, framing: Framing, order: int = 10, *, rate: int | None = None) -> ARHMM:
+    """Fit a one-state, one-mixture model to noise alone (eq. 30).
+
+    `samples` is (samples,) or (samples, channels), at `rate` if that is not the framing's. Digital silence is
+    left out, and so is zero padding.
+    """
+    if jnp.size(samples) == 0:
+        raise ValueError("the noise sample is empty")
+    _, power = observe(samples, framing, rate)
+    chosen = whole_frames(frame_powers(power) > 0).astype(power.dtype)
+    return noise_from_power(safe_divide(matmul(chosen, power), chosen.sum()), framing, order)
+
+
+def whole_frames(sounding: Flags) -> Flags:
+    """Keep the frames that no edge cuts, if there are any. A cut frame is too weak, and too broad in frequency."""
+    xp = sounding.__array_namespace__()
+    padded = xp.concat([xp.zeros(2, dtype=bool), sounding, xp.zeros(2, dtype=bool)])
+    whole = padded[:-4] & sounding & padded[4:]
+    return xp.where(whole.any(), whole, sounding)
+
+
+def quietest_frames(powers: Float[np.ndarray, " time"]) -> Bool[np.ndarray, " time"]:
+    """Mark the tenth of the frames that lie in the quietest surroundings, leaving out digital silence."""
+    usable = whole_frames(powers > 0)
+    # Judging a frame by its own power would pick the dips of the noise. A small say keeps out clicks.
+    kernel = np.where(abs(np.arange(-NEIGHBOURS, NEIGHBOURS + 1)) > 1, 1, 0.1)
+    total, count = (np.convolve(values, kernel)[NEIGHBOURS:-NEIGHBOURS][usable] for values in (powers * usable, usable))
+    chosen = np.zeros(len(powers), bool)
+    ranking = np.flatnonzero(usable)[np.argsort(total / count, kind="stable")]
+    chosen[ranking[: int(np.ceil(QUIET_SHARE * len(ranking)))]] = True
+    return chosen

@@ -1,0 +1,116 @@
+"""The settings of a training run, and those of the bundled models."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, get_args
+
+from jaxhmm.dsp.framing import Framing
+from jaxhmm.limits import MAX_CODEWORDS, MAX_COMPONENTS, MAX_STATES
+from jaxhmm.models import logmax
+from jaxhmm.models.density import Density
+from jaxhmm.training.statistics import Algorithm
+
+Centroid = Literal["autocorrelation", "lpc"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to train, and how.
+
+    Attributes:
+        framing: The rate and the frames.
+        states, mixtures, order: M, L and p.
+        stages: The algorithms to run in turn, each starting from the last one's model. A model that is not
+            given to `train` must begin with "vq".
+        density: "autocorrelation" reestimates by eq. 28 of the MAP paper, "exact" by eq. 21.
+        normalise_level: Bring each utterance to an active RMS of 1. Noise models keep their own level.
+        floor_db: Add a white floor this many dB under the active level to every frame's spectrum. Without it,
+            a model with absolute gains spends components on near silence, and MAP drifts into them.
+        gain_normalised: Divide each frame by its residual gain, so that enhancement adapts the gain.
+        quiet_db: Give state 0 the frames this many dB or more under the active level, and no others.
+        codewords: The size of CMAP's codebook; 0 for none.
+        centroid: What a codeword averages: gain-normalised autocorrelations, or the paper's LPC vectors.
+        tolerance: A stage ends when its objective changes by no more than this, relatively.
+        max_iterations: Or after this many steps.
+    """
+
+    framing: Framing
+    states: int = 5
+    mixtures: int = 5
+    order: int = 10
+    stages: tuple[Algorithm, ...] = ("vq", "segmental", "baum")
+    density: Density = "autocorrelation"
+    normalise_level: bool = True
+    floor_db: float | None = None
+    gain_normalised: bool = False
+    quiet_db: float | None = None
+    codewords: int = 0
+    centroid: Centroid = "autocorrelation"
+    tolerance: float = 1e-5
+    max_iterations: int = 300
+
+    def __post_init__(self) -> None:
+        limits = {
+            "states": (1 if self.quiet_db is None else 2, MAX_STATES),
+            "mixtures": (1, MAX_COMPONENTS // max(self.states, 1)),
+            "order": (1, self.framing.max_order),
+            "codewords": (0, MAX_CODEWORDS),
+            "max_iterations": (1, 10**6),
+            "tolerance": (0, 1),
+        }
+        for name, (low, high) in limits.items():
+            if not low <= getattr(self, name) <= high:
+                raise ValueError(f"{name} must be {low} to {high}, not {getattr(self, name)}")
+        order = [stage for stage in get_args(Algorithm) if stage in self.stages]
+        if not order or list(self.stages) != order:
+            raise ValueError(
+                f"stages must be some of {', '.join(get_args(Algorithm))}, in that order, not {self.stages}"
+            )
+        if self.density not in get_args(Density):
+            raise ValueError(f"density must be one of {', '.join(get_args(Density))}, not {self.density!r}")
+        if not self.normalise_level and (self.floor_db, self.quiet_db) != (None, None):
+            raise ValueError("floor_db and quiet_db are relative to a normalised level")
+        if self.codewords and not self.gain_normalised:
+            raise ValueError("a codebook serves only a gain-normalised model")
+
+
+@dataclass(frozen=True)
+class LogMaxRecipe:
+    """How to train a log-max model.
+
+    Attributes:
+        passes: For each pass, its regions of frequency and the states in each.
+        steps, causal_steps: Gradient steps for the offline form, and then for the causal one.
+        clips, clip_frames: The mixtures in a step, and their length.
+        baum_clips: Clean clips of 4 s for the first HMMs.
+        learning_rate: The peak, for the offline form.
+        causal_share, fine_tuning: The share of it for the causal form, and when a model is given to start from.
+    """
+
+    passes: logmax.Passes = ((12, 8), (4, 16), (1, 32))
+    steps: int = 16_000
+    causal_steps: int = 4_000
+    clips: int = 6
+    clip_frames: int = 320
+    baum_clips: int = 200
+    learning_rate: float = 0.028
+    causal_share: float = 0.6
+    fine_tuning: float = 0.15
+    seed: int = 0
+
+    framing: ClassVar[Framing] = logmax.FRAMING
+
+    def __post_init__(self) -> None:
+        logmax.check_passes(self.passes)
+        if min(self.steps, self.causal_steps, self.seed) < 0:
+            raise ValueError("steps and the seed must not be negative")
+
+
+RECIPES: dict[str, Any] = {
+    "logmax-16k": LogMaxRecipe(),
+    "ar-8k": Recipe(Framing(8000, 128), states=5, mixtures=5, order=10, floor_db=30),
+    "ar-16k": Recipe(
+        Framing(16000, 256), states=8, mixtures=12, order=12, gain_normalised=True, quiet_db=30, codewords=256
+    ),
+    "noise-8k": Recipe(Framing(8000, 128), states=3, mixtures=2, order=10, normalise_level=False),
+    "noise-16k": Recipe(Framing(16000, 256), states=3, mixtures=2, order=10, normalise_level=False),
+}

@@ -1,0 +1,88 @@
+"""The E step: what a batch says about each parameter. Statistics of several batches add."""
+
+from collections.abc import Iterable
+from functools import partial, reduce
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxhmm.dsp import ar
+from jaxhmm.models import assignment
+from jaxhmm.models.arhmm import ARHMM, checked
+from jaxhmm.models.density import Density, frame_scores
+from jaxhmm.numerics import einsum, matmul
+from jaxhmm.parallel import in_parallel
+from jaxhmm.training.batch import Batch, normalise_gains
+
+Algorithm = Literal["vq", "segmental", "baum"]
+
+ASSIGN: dict[Algorithm, assignment.Assign] = {
+    "vq": assignment.nearest,
+    "segmental": assignment.best_path,
+    "baum": assignment.posterior,
+}
+
+
+class Statistics(NamedTuple):
+    """Sums over frames, weighted by q_t(state, mixture)."""
+
+    log_likelihood: Float[Array, ""]
+    initial: Float[Array, " state"]
+    transitions: Float[Array, "state state"]
+    occupancy: Float[Array, "state mixture"]
+    power: Float[Array, "state mixture bin"]
+    overhang: Float[Array, "state mixture lag lag"] | None  # what the exact density leaves out of `power`
+
+
+def _row_statistics(model: ARHMM, row: Batch, algorithm: Algorithm, density: Density) -> Statistics:
+    scores = frame_scores(model, row.frames, row.power, density)
+    if row.quiet is not None:
+        allowed = row.quiet[:, None] == (jnp.arange(model.num_states) == 0)
+        scores = jnp.where(allowed[..., None], scores, -jnp.inf)
+    weights, log_likelihood, initial, transitions = ASSIGN[algorithm](model, scores, row.mask, row.starts)
+
+    def weighted_sum(values: Float[Array, "time ..."]) -> Float[Array, "state mixture ..."]:
+        total = matmul(weights.reshape(len(weights), -1).T, values.reshape(len(values), -1))
+        return total.reshape(*weights.shape[1:], *values.shape[1:])
+
+    overhang = None
+    if density == "exact":
+        past_end = ar.overhang(row.frames, model.order)
+        overhang = weighted_sum(einsum("tka,tkb->tab", past_end, past_end) / model.framing.length)
+    return Statistics(log_likelihood, initial, transitions, weights.sum(0), weighted_sum(row.power), overhang)
+
+
+@partial(jax.jit, static_argnames=("algorithm", "density"))
+def collect(model: ARHMM, batch: Batch, algorithm: Algorithm, density: Density) -> Statistics:
+    """Assign a batch's frames to components and sum their statistics."""
+    model = checked(model, batch.power)
+    if algorithm not in ASSIGN:
+        raise ValueError(f"algorithm must be one of {', '.join(ASSIGN)}, not {algorithm!r}")
+    if batch.framing != model.framing:
+        raise ValueError(
+            f"the batch has {batch.framing} but the model {model.framing}; use make_batch(utterances, model.framing)"
+        )
+    if model.order > model.framing.max_order:
+        raise ValueError(
+            f"frames of {model.framing.length} samples train orders up to {model.framing.max_order}, not {model.order}"
+        )
+    if model.gain_normalised and not batch.gain_normalised:
+        batch = normalise_gains(batch, model.order)
+
+    # One row fits a CPU's cache; an accelerator wants all of them at once.
+    rows_at_once = None if jax.default_backend() == "cpu" else len(batch.mask)
+    rows = lax.map(lambda row: _row_statistics(model, row, algorithm, density), batch, batch_size=rows_at_once)
+    return jax.tree.map(lambda leaf: leaf.sum(0), rows)
+
+
+@jax.jit
+def _add(total: Statistics, more: Statistics) -> Statistics:
+    return jax.tree.map(jnp.add, total, more)
+
+
+def collect_all(model: ARHMM, batches: Iterable[Batch], algorithm: Algorithm, density: Density) -> Statistics:
+    """Sum the statistics of several batches, with only a few of them in memory at once."""
+    return reduce(_add, in_parallel(lambda batch: collect(model, batch, algorithm, density), batches))
