@@ -1,0 +1,42 @@
+"""The bundled recordings, and white noise to add to them. `data/CREDITS.md` says where they are from."""
+
+import wave
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxhmm.io.models import DATA
+
+RATE = 16000
+CLIPS = tuple(sorted(DATA.glob("*.wav")))
+
+Waveform = Float[np.ndarray, " samples"]
+
+
+def clip(index: int = 0, rate: int = RATE) -> Waveform:
+    """Return one of three sentences read by one speaker, 3 to 7 s long."""
+    # The standard library's reader, so that verification runs on hosts with no audio library.
+    with wave.open(str(CLIPS[index])) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(2**15)
+    samples -= samples.mean()
+    if rate == RATE:
+        return samples
+    from scipy.signal import resample_poly
+
+    return resample_poly(samples, rate, RATE)
+
+
+class Noisy(NamedTuple):
+    """Speech in noise, and a separate stretch of the same noise."""
+
+    waveform: Waveform
+    noise: Waveform
+
+
+def add_white_noise(clean: Waveform, snr_db: float, seed: int = 0, noise_samples: int = 8000) -> Noisy:
+    """Add Gaussian white noise at exactly this global SNR."""
+    noise = np.random.default_rng(seed).standard_normal(len(clean) + noise_samples)
+    noise *= np.sqrt(np.mean(clean**2) / np.mean(noise[: len(clean)] ** 2)) * 10 ** (-snr_db / 20)
+    noise = noise.astype(clean.dtype)
+    return Noisy(clean + noise[: len(clean)], noise[len(clean) :])

@@ -1,0 +1,122 @@
+"""Model files: safetensors, with a format version, the framing and the provenance as metadata."""
+
+import dataclasses
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jaxhmm.dsp.framing import Framing
+from jaxhmm.io.atomic import replacing
+from jaxhmm.limits import MAX_MODEL_BYTES
+from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.models.logmax import LogMaxHMM, untrained
+from jaxhmm.models.validation import Model, validate
+
+FORMAT_VERSION = 1
+DATA = Path(__file__).parent.parent / "data"
+BUNDLED = ("ar-8k", "ar-16k", "logmax-16k")
+
+
+class ModelFile(NamedTuple):
+    """A model, and what its file says about where it came from."""
+
+    model: Model
+    provenance: dict[str, Any]
+
+
+def save(model: Model, path: str | os.PathLike[str], provenance: Mapping[str, Any] | None = None) -> None:
+    """Write a valid model, replacing any file at `path`. `provenance` is anything that JSON can hold."""
+    validate(model)
+    with replacing(Path(path)) as partial:
+        partial.write_bytes(safetensors.numpy.save(*encode(model, provenance or {})))
+
+
+def encode(model: Model, provenance: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """Split a model into a file's tensors and metadata."""
+    tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(model).items()}
+    settings = {"passes": model.passes} if isinstance(model, LogMaxHMM) else {"gain_normalised": model.gain_normalised}
+    metadata = {
+        "format": "jaxhmm",
+        "version": str(FORMAT_VERSION),
+        "kind": "logmax" if isinstance(model, LogMaxHMM) else "arhmm",
+        "framing": json.dumps(dataclasses.asdict(model.framing)),
+        "settings": json.dumps(settings),
+        "provenance": json.dumps(dict(provenance)),
+        "checksum": _checksum(tensors),
+    }
+    return tensors, metadata
+
+
+def load(name: str | os.PathLike[str]) -> Any:
+    """Open a bundled model by name, or a model file, as an `ARHMM` or a `LogMaxHMM`."""
+    return _bundled(name) if name in BUNDLED else read_model_file(name).model
+
+
+@cache
+def _bundled(name: str) -> Model:
+    # The first call may come inside a caller's jit, and no tracer may be cached.
+    with jax.core.eval_context():
+        return read_model_file(name).model
+
+
+def read_model_file(name: str | os.PathLike[str]) -> ModelFile:
+    """Open a bundled model by name, or a model file, with its provenance."""
+    path = DATA / f"{name}.safetensors" if name in BUNDLED else Path(name)
+    if not path.is_file():
+        raise FileNotFoundError(f"no model file {path}; the bundled models are {', '.join(BUNDLED)}")
+    if path.stat().st_size > MAX_MODEL_BYTES:
+        raise ValueError(f"{path} is larger than any jaxhmm model ({MAX_MODEL_BYTES // 2**20} MiB)")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != "jaxhmm":
+                raise ValueError("it was not written by jaxhmm")
+            if int(metadata["version"]) <= FORMAT_VERSION:
+                return decode(metadata, {key: file.get_tensor(key) for key in file.keys()})  # noqa: SIM118
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged or not a model file: {cause}") from error
+    raise ValueError(
+        f"{path} is from a newer version of jaxhmm "
+        f"(format {metadata['version']}; this one reads up to {FORMAT_VERSION}): upgrade jaxhmm"
+    )
+
+
+def decode(metadata: dict[str, str], tensors: dict[str, Any]) -> ModelFile:
+    """Invert `encode`, and check the model."""
+    if metadata["checksum"] != _checksum(tensors):
+        raise ValueError("its parameters do not match their checksum")
+    framing, settings = Framing(**json.loads(metadata["framing"])), json.loads(metadata["settings"])
+    model: Model
+    if metadata["kind"] == "logmax":
+        tuning = untrained(tuple(map(tuple, settings["passes"])))
+        model = filled_like(LogMaxHMM(tuning, tuning, framing), tensors)
+    else:
+        model = ARHMM(**tensors, framing=framing, gain_normalised=bool(settings["gain_normalised"]))
+    validate(model)
+    return ModelFile(jax.device_put(model), dict(json.loads(metadata["provenance"])))
+
+
+def _checksum(tensors: dict[str, np.ndarray]) -> str:
+    return f"{zlib.crc32(b''.join(tensors[name].tobytes() for name in sorted(tensors))):08x}"
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Name each array of a pytree by its path, as in "offline.passes.0.means"."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def filled_like(tree: Any, tensors: Mapping[str, Any]) -> Any:
+    """Invert `named_leaves`."""
+    return jax.tree.unflatten(jax.tree.structure(tree), [tensors[name] for name in named_leaves(tree)])
