@@ -1,0 +1,69 @@
+"""Overlapping blocks of a few fixed sizes: constant memory, few compilations, and work for every core."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxhmm.denoising.samples import peak
+from jaxhmm.io.reading import Chunk
+
+BLOCK_FRAMES = (512, 2048, 4096)
+BLOCK_VALUES = 2**21  # samples times channels; larger blocks are used only to outweigh their margins
+
+
+@dataclass(frozen=True)
+class Source:
+    """Audio that can be read several times, with what a first reading found."""
+
+    chunks: Iterable[Chunk]
+    rate: int
+    channels: int
+    length: int
+    peak: float
+
+    @property
+    def scale(self) -> float:
+        """The power of two that brings the peak near 1, so that float32 serves any level."""
+        return 2.0 ** -int(np.clip(np.frexp(self.peak)[1], -1000, 1000))
+
+
+def survey(chunks: Iterable[Chunk], rate: int, channels: int, name: str = "audio") -> Source:
+    """Read the audio once, to check and measure it. A short recording is then kept in memory."""
+    length, largest, kept = 0, 0.0, []
+    for chunk in chunks:
+        length, largest = length + len(chunk), max(largest, peak(chunk, name))
+        if length * channels <= BLOCK_VALUES:
+            kept.append(chunk)
+    return Source(kept if length * channels <= BLOCK_VALUES else chunks, rate, channels, length, largest)
+
+
+class Block(NamedTuple):
+    """Scaled samples, zero-padded to the block size."""
+
+    samples: Chunk
+    start: int  # of the block in the recording
+    own: slice  # the samples that this block answers for; the rest are context
+
+
+def blocks(source: Source, hop: int, margin_frames: int) -> Iterator[Block]:
+    """Cut blocks that each see `margin_frames` of context on both sides, and begin on a whole frame."""
+    sizes = [frames * hop for frames in BLOCK_FRAMES if frames > 2 * margin_frames or source.length <= frames * hop]
+    affordable = [
+        size for size in sizes if size * source.channels <= BLOCK_VALUES and size <= 32 * max(margin_frames, 64) * hop
+    ] or sizes[:1]
+    size = next((size for size in affordable if source.length <= size), affordable[-1])
+    margin, start, filled = margin_frames * hop, 0, 0
+    samples = np.zeros((size, source.channels), np.float32)
+    for chunk in source.chunks:
+        while len(chunk):
+            if filled == size:
+                yield Block(samples, start, slice(margin if start else 0, size - margin))
+                context, samples = samples[size - 2 * margin :], np.zeros_like(samples)
+                samples[: 2 * margin], start, filled = context, start + size - 2 * margin, 2 * margin
+            taken, chunk = chunk[: size - filled], chunk[size - filled :]
+            np.ldexp(taken, int(np.log2(source.scale)), out=samples[filled : filled + len(taken)])
+            filled += len(taken)
+    if filled:
+        yield Block(samples, start, slice(margin if start else 0, filled))

@@ -1,0 +1,147 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import agreement_db, counting_traces, noisy_clip
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import signal
+
+import jaxhmm
+from jaxhmm import denoise, metrics
+from jaxhmm.denoising.samples import limited
+
+METHODS = ["logmax", "mmse", "cmap", "map", "amap"]
+CLEAN, NOISY, NOISE = noisy_clip()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_any_length_and_scale_comes_back_finite_and_the_same_shape(method):
+    rng = np.random.default_rng(0)
+    for size in (0, 1, 2, 100, 255, 256, 257, *rng.integers(300, 30_000, 5)):
+        for audio in (
+            np.zeros(size),
+            np.ones(size),
+            rng.normal(size=size) * 10.0 ** rng.uniform(-200, 200),
+            1.0 * (np.arange(size) == size // 2),
+        ):
+            result = denoise(audio, 16000, method=method)
+            assert result.shape == audio.shape
+            assert np.isfinite(result).all()
+            assert abs(result).max(initial=0) <= 3 * abs(audio).max(initial=0)
+
+
+@pytest.mark.parametrize(
+    ("method", "rate", "channels"),
+    [("logmax", 8000, 1), ("logmax", 44100, 2), ("map", 192000, 3), ("cmap", 8000, 32), ("amap", 11025, 1)],
+)
+def test_any_rate_and_channel_count_is_cleaned_in_place(method, rate, channels):
+    clean, noisy, _ = noisy_clip(rate)
+    mix = np.linspace(1, -1, channels)  # with an antiphase channel, and with three a dead one
+    result = denoise(noisy[:, None] * mix, rate, method=method)
+    assert metrics.snr(clean, result[:, 0]) > 9
+    assert_allclose(result, result[:, :1] * mix, atol=1e-6)
+
+
+def test_a_full_band_recording_keeps_its_top_and_loses_the_noise_there():
+    rng, time = np.random.default_rng(0), np.arange(3 * len(CLEAN))
+    clean = signal.resample_poly(CLEAN, 3, 1)
+    above = signal.butter(10, 8500, "high", fs=48000, output="sos")
+    # Mirror the band above 4 kHz upwards, as a fricative continues.
+    treble = signal.sosfiltfilt(signal.butter(10, 4000, "high", fs=48000, output="sos"), clean)
+    clean += signal.sosfiltfilt(above, 2 * treble * np.cos(2 * np.pi * time / 3))
+    noisy = clean + 0.002 * rng.normal(size=len(clean))
+    top, before, after = (signal.sosfiltfilt(above, x) for x in (clean, noisy, denoise(noisy, 48000)))
+    assert metrics.snr(top, after) > metrics.snr(top, before) + 3
+    assert after @ top / (top @ top) > 0.7
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_level_changes_nothing(method):
+    assert agreement_db(denoise(NOISY, 16000, method=method), denoise(NOISY * 0.003, 16000, method=method) / 0.003) > 60
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64, np.uint8, np.float16, np.float64, ">i2"])
+def test_types_come_back_and_the_input_is_untouched(dtype):
+    dtype = np.dtype(dtype)
+    scale, middle = (1, 0) if dtype.kind == "f" else (2.0 ** (8 * dtype.itemsize - 1), 128 * (dtype.kind == "u"))
+    audio = (NOISY * scale + middle).astype(dtype)
+    audio.flags.writeable = False
+    result = denoise(audio, 16000)
+    assert result.dtype == dtype
+    assert agreement_db(denoise(audio.astype(float) - middle, 16000), result.astype(float) - middle) > (
+        20 if middle else 55
+    )
+
+
+def test_a_jax_array_comes_back_as_one():
+    result = denoise(jnp.asarray(NOISY), 16000)
+    assert isinstance(result, jax.Array)
+    assert_array_equal(result, denoise(NOISY, 16000))
+
+
+def test_results_hold_with_float64_enabled(x64):
+    for method in ("logmax", "map"):
+        assert metrics.snr(CLEAN, denoise(NOISY, 16000, method=method)) > 12
+
+
+def test_the_limiter_keeps_peaks_under_the_ceiling_without_flattening_them():
+    tone = (np.sin(0.05 * np.arange(8000)) * np.where(abs(np.arange(8000) - 4000) < 500, 1.3, 0.5))[:, None]
+    result = limited(tone, 1.0, 16000)
+    assert abs(result).max() < 1
+    assert (abs(result) > 0.999).sum() < (abs(tone) > 1).sum() / 5
+    assert_array_equal(result[:3000], tone[:3000])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_blocks_match_the_whole_recording(method):
+    logmax = method == "logmax"
+    clean = np.tile(np.concatenate([jaxhmm.clips.clip(index) for index in range(3)]), 9 if logmax else 2)
+    noisy, sample = jaxhmm.clips.add_white_noise(clean, 5)
+    speech = jaxhmm.load("logmax-16k" if logmax else "ar-16k")
+    noise = None if logmax else jaxhmm.fit_noise(sample, speech.framing)
+    whole = jaxhmm.enhance(noisy, speech, noise, jaxhmm.denoising.methods.METHODS[method]).waveform
+    assert agreement_db(whole, denoise(noisy, 16000, method=method, noise=None if logmax else sample)) > 60
+
+
+def test_lengths_share_compilations():
+    denoise(NOISY, 16000), denoise(NOISY, 16000, method="map")
+    with counting_traces() as traces:
+        for size in (20_000, 33_333):
+            denoise(NOISY[:size], 16000), denoise(NOISY[:size], 16000, method="map")
+    assert not traces
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_attenuation_can_be_limited(method):
+    noise = np.resize(NOISE, len(NOISY))
+    assert -6.5 < 10 * np.log10(denoise(noise, 16000, method=method, max_attenuation=6).var() / noise.var()) < -4
+    assert_allclose(denoise(NOISY, 16000, method=method, max_attenuation=0), NOISY, atol=1e-6)
+
+
+def test_the_default_uses_a_noise_sample():
+    with_sample, without = (denoise(NOISY[8000:20000], 16000, noise=noise) for noise in (NOISE, None))
+    assert metrics.snr(CLEAN[8000:20000], with_sample) > metrics.snr(CLEAN[8000:20000], without)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"audio": np.zeros((2, 5000))}, r"audio\.T"),
+        ({"audio": np.zeros((5000, 33))}, "limit of 32"),
+        ({"audio": np.zeros((2, 2, 2))}, "shape"),
+        ({"audio": np.array([0, np.nan])}, "NaN"),
+        ({"audio": np.zeros(9, complex)}, "floats or integers"),
+        ({"noise": np.array([np.inf])}, "noise sample holds NaN"),
+        ({"noise": np.zeros(0)}, "noise sample is empty"),
+        ({"noise": "ar-16k"}, "not a noise model"),
+        ({"rate": 16}, "rate must be"),
+        ({"rate": 10**9}, "rate must be"),
+        ({"method": "wiener"}, "logmax, mmse"),
+        ({"method": "cmap", "model": "ar-8k"}, "ar-16k"),
+        ({"method": "map", "model": "logmax-16k"}, "ar-8k"),
+        ({"max_attenuation": -3}, "0 dB or more"),
+    ],
+)
+def test_bad_input_is_named(arguments, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        denoise(**{"audio": NOISY, "rate": 16000} | arguments)
