@@ -1,0 +1,100 @@
+"""The model as the MAP paper states it: a state, a mixture and a frame at each step (eqs. 1 to 5).
+
+This is the oracle for the fast path, so it imports none of it: residuals are plain sums of delayed samples.
+"""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Float, Int
+from numpyro.contrib.control_flow import scan
+
+if TYPE_CHECKING:
+    from jaxhmm.models.arhmm import ARHMM
+
+# "circular" is the density of MAP's frequency-domain iterates, whose frames are as long as the FFT.
+Convolution = Literal["exact", "autocorrelation", "circular"]
+
+ENUMERATED = {"enumerate": "parallel"}
+
+
+class Frame(dist.Distribution):
+    """Eq. 5: a frame whose residual `g * y` is white with the given variance."""
+
+    support = dist.constraints.real_vector
+    pytree_data_fields = ("coefficients", "variance")
+    pytree_aux_fields = ("dimension", "density")
+
+    def __init__(
+        self, coefficients: Array, variance: Array, dimension: int, density: Convolution, samples: int
+    ) -> None:
+        self.coefficients, self.variance, self.dimension, self.density = (coefficients, variance, dimension, density)
+        super().__init__(jnp.shape(variance), (samples,))
+
+    def _delayed(self, value: Float[Array, " samples"]) -> Float[Array, "lag samples"]:
+        lags = self.coefficients.shape[-1]
+        padded = value if self.density == "circular" else jnp.pad(value, (0, lags - 1))
+        delayed = jnp.stack([jnp.roll(padded, lag) for lag in range(lags)])
+        return delayed[:, : len(value)] if self.density == "exact" else delayed
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        delayed = jnp.vectorize(self._delayed, signature="(k)->(p,n)")(value)
+        residual = jnp.einsum("...p,...pn->...n", self.coefficients, delayed, precision="highest")
+        return -(self.dimension * jnp.log(2 * jnp.pi * self.variance) + (residual**2).sum(-1) / self.variance) / 2
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        lags = range(self.coefficients.shape[-1])
+        whitening = sum(self.coefficients[..., lag, None, None] * jnp.eye(self.dimension, k=-lag) for lag in lags)
+        innovations = jnp.sqrt(self.variance)[..., None] * jax.random.normal(key, self.shape(sample_shape))
+        return jnp.vectorize(lambda a, b: solve_triangular(a, b, lower=True), signature="(k,k),(k)->(k)")(
+            whitening, innovations
+        )
+
+
+def step(
+    hmm: "ARHMM", previous: Int[Array, "..."], frame: Array | None, gain: Array, density: Convolution, name: str = ""
+) -> tuple[Array, Array]:
+    """Draw one state, mixture and frame. The state before the first is numbered M."""
+    transitions = jnp.vstack([hmm.transitions, hmm.initial])
+    state = numpyro.sample(f"state{name}", dist.Categorical(transitions[previous]), infer=ENUMERATED)
+    mixture = numpyro.sample(f"mixture{name}", dist.Categorical(jnp.asarray(hmm.weights)[state]), infer=ENUMERATED)
+    coefficients, variance = (jnp.asarray(table)[state, mixture] for table in (hmm.coefficients, hmm.variances))
+    samples = hmm.framing.length if frame is None else frame.shape[-1]
+    numpyro.sample(
+        f"frame{name}", Frame(coefficients, gain * variance, hmm.framing.length, density, samples), obs=frame
+    )
+    return jnp.asarray(state), jnp.asarray(mixture)
+
+
+def model(
+    model: "ARHMM",
+    frames: Float[Array, "time length"] | None = None,
+    density: Convolution = "exact",
+    *,
+    gains: Float[Array, " time"] | None = None,
+    num_frames: int = 1,
+    probes: Float[Array, "time state mixture"] | None = None,
+) -> None:
+    """The numpyro program, with the sites "state", "mixture" and "frame". The first two are enumerated.
+
+    Args:
+        frames: What was observed. Without them, `num_frames` are drawn.
+        gains: A factor on each frame's variance.
+        probes: A penalty on each component in each frame. The likelihood's gradient in them is minus the posteriors.
+    """
+    count = num_frames if frames is None else len(frames)
+
+    def transition(previous: Array, inputs: tuple[Array | None, Array, Array | None]) -> tuple[Array, None]:
+        frame, gain, probe = inputs
+        state, mixture = step(model, previous, frame, gain, density)
+        if probe is not None:
+            # `numpyro.factor` fails on enumerated values inside `scan`; this has the same log density.
+            numpyro.sample("probe", dist.Exponential(validate_args=False), obs=probe[state, mixture])
+        return state, None
+
+    inputs = (None if frames is None else jnp.asarray(frames), jnp.ones(count) if gains is None else gains, probes)
+    scan(transition, jnp.asarray(len(model.initial)), inputs, length=count)

@@ -1,0 +1,82 @@
+"""`verify` passes on right code and fails on planted faults."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import random_model, run
+
+import jaxhmm
+from jaxhmm import markov
+from jaxhmm.estimators import map as map_module
+from jaxhmm.estimators import time_domain
+from jaxhmm.models import density
+from jaxhmm.verification import monotonicity
+
+# Close spectra keep the posteriors soft, and the zero makes the chain take its logarithmic form.
+MODEL = replace(random_model(0, reach=0.3), transitions=np.array([[0.8, 0.2, 0], [0.1, 0.5, 0.4], [0.3, 0.1, 0.6]]))
+
+
+def failures(*groups):
+    return [check.name for check in jaxhmm.verify(MODEL, groups=groups) if not check.passed]
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Patch a function; traces made with or without the fault must not outlive it."""
+    jax.clear_caches()
+    yield monkeypatch.setattr
+    jax.clear_caches()
+
+
+def test_the_command_passes_on_a_users_model_and_audio(tmp_path):
+    jaxhmm.save(MODEL, tmp_path / "model")
+    result = run("verify", "--model", tmp_path / "model", "--audio", jaxhmm.clips.CLIPS[1])
+    assert result.code == 0, result.out
+    assert "21 of 21 checks hold" in result.out
+
+
+def test_gain_adapted_map_passes():
+    assert all(check.passed for check in jaxhmm.verify("ar-16k", groups=["frequency-domain"]))
+
+
+def test_a_failure_is_the_exit_code(monkeypatch):
+    monkeypatch.setattr("jaxhmm.verification.precision.relative_error", lambda *_: float("nan"))
+    result = run("verify", "--model", "logmax-16k")
+    assert result.code == 1
+    assert "FAIL" in result.out
+
+
+def test_a_transposed_transition_matrix_is_caught(plant):
+    make_chain = markov.smoothing.make_chain
+    plant(markov.smoothing, "make_chain", lambda initial, transitions, *rest: make_chain(initial, transitions.T, *rest))
+    assert "Baum, covariance method: reports the likelihood" in failures("baum")
+
+
+def test_a_dropped_log_determinant_is_caught(plant):
+    scores = density.frame_scores
+    plant(density, "frame_scores", lambda model, *rest: scores(model, *rest) + 16 * jnp.log(model.variances))
+    assert {"likelihood, exact density", "gradient in the variances"} <= set(failures("inference"))
+
+
+def test_an_arithmetic_mean_in_eq_33_is_caught(plant):
+    solve = time_domain._solve_frame
+
+    def in_time(precisions, noise_precision, weights, noisy):
+        each = jax.vmap(lambda one: solve(precisions, noise_precision, one.reshape(weights.shape), noisy))
+        return weights.ravel() @ each(jnp.eye(weights.size))
+
+    def in_frequency(problem, current):
+        following, objective = map_module.reestimate(problem, current)
+        wiener = 1 / (1 + problem.noise_psd * problem.speech.precisions)
+        return following._replace(filters=jnp.einsum("tml,mlf->tf", following.weights, wiener)), objective
+
+    plant(time_domain, "_solve_frame", in_time)
+    plant(monotonicity, "reestimate", in_frequency)
+    assert set(failures("time-domain", "frequency-domain")) >= {
+        "time-domain MAP: each step maximises eq. 32",
+        "time-domain MAP: ends where the gradient is zero",
+        "frequency-domain MAP: each step maximises eq. 32",
+    }
