@@ -1,0 +1,28 @@
+"""`jaxhmm demo`."""
+
+import itertools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxhmm import clips, metrics
+from jaxhmm.cli.terminal import say
+from jaxhmm.denoising.denoise import denoise
+from jaxhmm.io.writing import Format, write_audio
+
+
+def demo(
+    folder: Annotated[Path, typer.Option("--output", "-o", help="Where to write the two files.")] = Path(),
+) -> None:
+    """Add noise to a bundled clip, clean it, and write both."""
+    clean = clips.clip()
+    noisy = clips.add_white_noise(clean, snr_db=5).waveform
+    enhanced = denoise(noisy, clips.RATE)
+    for ending in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+        paths = [folder / f"demo-{name}{ending}.wav" for name in ("noisy", "denoised")]
+        if not any(path.exists() for path in paths):
+            break
+    for label, path, samples in zip(("before", "after"), paths, (noisy, enhanced), strict=True):
+        write_audio(path, [samples[:, None]], Format("WAV", "PCM_16", clips.RATE, 1))
+        say(f"SNR {label + ':':7} {metrics.snr(clean, samples):4.1f} dB  {path}")

@@ -1,0 +1,82 @@
+"""`jaxhmm denoise`."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxhmm.cli.pipe import denoise_pipe
+from jaxhmm.cli.terminal import USER_ERRORS, Overwrite, check_free, complain, note, plain, progress_bar
+from jaxhmm.denoising.denoise import Settings
+from jaxhmm.denoising.files import denoise_file, file_source, list_jobs
+from jaxhmm.denoising.methods import METHODS, check_method, open_model
+from jaxhmm.io.reading import is_audio
+from jaxhmm.limits import check_attenuation
+
+
+def denoise(
+    inputs: Annotated[list[Path], typer.Argument(help="Audio files or folders, or - for standard input.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="A file, a folder, or - for standard output.")],
+    method: Annotated[
+        str | None, typer.Option(help=f"One of {', '.join(METHODS)}. By default the best for the models given.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="A speech model: a file or a bundled name.")] = None,
+    noise: Annotated[Path | None, typer.Option(help="An audio file of the noise alone, or a noise model.")] = None,
+    causal: Annotated[bool, typer.Option("--causal", help="Use the causal form of the method.")] = False,
+    max_attenuation: Annotated[
+        float | None, typer.Option(metavar="DB", help="Lower nothing by more than this.")
+    ] = None,
+    rate: Annotated[
+        int | None, typer.Option(help="In a pipe: the audio is raw 16-bit PCM at this rate, not WAV.")
+    ] = None,
+    channels: Annotated[int, typer.Option(help="In a pipe of raw PCM: its channels.")] = 1,
+    plot: Annotated[Path | None, typer.Option(help="Draw the first 30 s of one input to this image.")] = None,
+    overwrite: Overwrite = False,
+    skip_existing: Annotated[
+        bool, typer.Option("--skip-existing", help="Pass over inputs whose output exists.")
+    ] = False,
+) -> None:
+    """Reduce the noise in recordings of speech."""
+    check_method(method)
+    check_attenuation(max_attenuation)
+    if output == "-" or Path("-") in inputs:
+        if (inputs, output) != ([Path("-")], "-") or method not in (None, "logmax") or noise or plot:
+            raise ValueError("a pipe is `jaxhmm denoise - -o -`, with the method logmax and no --noise or --plot")
+        return denoise_pipe(model, max_attenuation, rate, channels)
+    if rate is not None or channels != 1:
+        raise ValueError("--rate and --channels describe raw audio in a pipe; a file gives its own")
+
+    into_folder = len(inputs) > 1 or inputs[0].is_dir() or Path(output).is_dir() or output.endswith(("/", os.sep))
+    jobs = list_jobs(inputs, Path(output), into_folder)
+    known_noise = None if noise is None else file_source(noise) if is_audio(noise) else open_model(noise)
+    settings = Settings(method, None if model is None else open_model(model), known_noise, causal, max_attenuation)
+    if plot:
+        from jaxhmm.cli.figures import check_image, plot_denoising
+
+        if len(jobs) > 1:
+            raise ValueError("--plot takes one input file")
+        check_image(plot, overwrite)
+        check_free(jobs[0].target, overwrite or skip_existing)
+        plot_denoising(jobs[0].source, settings, plot)
+
+    failed = skipped = 0
+    with progress_bar() as bar:
+        task = bar.add_task("", total=len(jobs))
+        for index, job in enumerate(jobs):
+            bar.update(task, description=plain(job.source.name), completed=index)
+            try:
+                if skip_existing and job.target.is_file():
+                    skipped += 1
+                    continue
+                check_free(job.target, overwrite)
+                denoise_file(
+                    job, settings, partial(lambda share, done: bar.update(task, completed=done + share), done=index)
+                )
+            except USER_ERRORS as error:
+                failed += 1
+                complain(error)
+    if len(jobs) > 1:
+        note(f"{len(jobs) - failed - skipped} written, {skipped} skipped, {failed} failed")
+    raise typer.Exit(failed > 0)

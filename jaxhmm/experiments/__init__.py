@@ -1,0 +1,1 @@
+"""The papers' experiments. Only here may an estimator look at the clean signal."""

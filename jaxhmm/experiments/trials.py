@@ -1,0 +1,80 @@
+"""Running an estimator over test utterances in white noise."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxhmm import metrics
+from jaxhmm.clips import Waveform, add_white_noise
+from jaxhmm.estimators.base import Estimator
+from jaxhmm.estimators.cmap import CMAP
+from jaxhmm.estimators.iwf import IWF
+from jaxhmm.estimators.map import MAP
+from jaxhmm.estimators.pipeline import Enhanced, enhance
+from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.training.noise import fit_noise
+
+PerUtterance = Float[np.ndarray, " utterance"]
+
+
+def best_iteration(
+    noisy: Waveform, clean: Waveform, speech: ARHMM, noise: ARHMM, estimator: MAP | CMAP | IWF, up_to: int = 4
+) -> Enhanced:
+    """Stop as the CMAP paper does: at the iteration with the best SNR against the clean speech."""
+    results = (
+        enhance(noisy, speech, noise, replace(estimator, iterations=count), clean=clean)
+        for count in range(1, up_to + 1)
+    )
+    return max(results, key=lambda result: metrics.snr(clean, result.waveform))
+
+
+class Trial(NamedTuple):
+    """An estimator's output for each clean utterance."""
+
+    clean: Sequence[Waveform]
+    enhanced: list[Waveform]
+    iterations: PerUtterance
+    rate: int
+
+    def _each(self, score: Callable[[Waveform, Waveform], float]) -> PerUtterance:
+        return np.array([score(*pair) for pair in zip(self.clean, self.enhanced, strict=True)])
+
+    @property
+    def snr(self) -> PerUtterance:
+        return self._each(metrics.snr)
+
+    def itakura_saito(self, gains: bool) -> PerUtterance:
+        return self._each(lambda clean, enhanced: metrics.itakura_saito(clean, enhanced, self.rate, gains=gains))
+
+
+def run_trial(
+    utterances: Sequence[Waveform],
+    snr_db: float,
+    speech: ARHMM,
+    estimator: Estimator,
+    noise_order: int,
+    longest: int = 0,
+    oracle: bool = False,
+) -> Trial:
+    """Enhance each utterance, with a noise model from a separate stretch a tenth as long.
+
+    With `oracle`, stop at the best iteration. The noise depends only on the utterance's position. All are
+    padded to the `longest`, so that they share one compilation.
+    """
+    size = max(longest, *map(len, utterances)) + speech.framing.fft_size
+    enhanced, iterations = [], []
+    for seed, clean in enumerate(utterances):
+        noisy, sample = add_white_noise(clean, snr_db, seed, noise_samples=len(clean) // 10)
+        noise = fit_noise(np.pad(sample, (0, size // 10 - len(sample))), speech.framing, noise_order)
+        noisy, reference = (np.pad(waveform, (0, size - len(clean))) for waveform in (noisy, clean))
+        if oracle:
+            assert isinstance(estimator, MAP | CMAP | IWF)
+            result = best_iteration(noisy, reference, speech, noise, estimator)
+        else:
+            result = enhance(noisy, speech, noise, estimator, clean=reference)
+        enhanced.append(np.asarray(result.waveform)[: len(clean)])
+        iterations.append(int(result.iterations))
+    return Trial(utterances, enhanced, np.array(iterations), speech.framing.rate)

@@ -1,0 +1,168 @@
+"""Figures of recordings, results and models. Each function draws on given axes or new ones, and returns them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxhmm.dsp.bands import band_centres
+from jaxhmm.dsp.framing import Framing
+from jaxhmm.dsp.observation import observe
+from jaxhmm.estimators.pipeline import Enhanced
+from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.models.logmax import BANDS, BINS, PITCHES, LogMaxHMM
+
+try:
+    from matplotlib import pyplot
+    from matplotlib.axes import Axes
+    from matplotlib.ticker import MaxNLocator
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError('plots need matplotlib: in a clone of jaxhmm, run pip install ".[plot]"') from error
+
+RANGE_DB = 70
+TIME, FREQUENCY = "time (s)", "frequency (kHz)"
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return ax or pyplot.subplots(figsize=(8, 3), layout="constrained")[1]
+
+
+def _decibels(power: ArrayLike) -> np.ndarray:
+    return 10 * np.log10(np.maximum(power, 1e-30))
+
+
+def _image(
+    ax: Axes | None, values: np.ndarray, framing: Framing, span: tuple[float, float], unit: str, **style: Any
+) -> Axes:
+    """Draw [time, height] values over time, with a colour bar."""
+    ax, step = _axes(ax), framing.hop / framing.rate
+    extent = (-step / 2, (len(values) - 0.5) * step, *span)
+    image = ax.imshow(values.T, origin="lower", aspect="auto", extent=extent, **style)
+    ax.figure.colorbar(image, ax=ax, label=unit, pad=0.01)
+    ax.set_xlabel(TIME)
+    return ax
+
+
+def _power_image(ax: Axes | None, power: ArrayLike, framing: Framing, title: str, top_db: float | None) -> Axes:
+    levels = _decibels(power)
+    top = levels.max() if top_db is None else top_db
+    ax = _image(ax, levels, framing, (0, framing.rate / 2000), "dB", cmap="magma", vmin=top - RANGE_DB, vmax=top)
+    ax.set(ylabel=FREQUENCY, title=title)
+    return ax
+
+
+def spectrogram(
+    waveform: ArrayLike, rate: int, ax: Axes | None = None, *, title: str = "", top_db: float | None = None
+) -> Axes:
+    """Draw the power of 32 ms frames, down to 70 dB under `top_db` or under the peak."""
+    framing = Framing(16000, 512).at_rate(rate)
+    return _power_image(ax, observe(np.asarray(waveform), framing)[1], framing, title, top_db)
+
+
+def before_after(
+    noisy: ArrayLike, enhanced: ArrayLike, rate: int, axes: Sequence[Axes] | None = None
+) -> Sequence[Axes]:
+    """Draw two spectrograms on one colour scale."""
+    axes = pyplot.subplots(2, figsize=(8, 5), sharex=True, layout="constrained")[1] if axes is None else axes
+    top = spectrogram(noisy, rate, axes[0], title="Noisy").images[-1].get_clim()[1]
+    spectrogram(enhanced, rate, axes[1], title="Enhanced", top_db=top)
+    return axes
+
+
+def _field(result: Enhanced, name: str) -> np.ndarray:
+    if getattr(result, name) is None:
+        raise ValueError(f"this estimator's result has no {name}")
+    return np.asarray(getattr(result, name))
+
+
+def posteriors(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
+    """Draw the probability of each speech state over time."""
+    values = _field(result, "posteriors")
+    ax = _image(
+        ax,
+        values,
+        framing,
+        (-0.5, values.shape[1] - 0.5),
+        "probability",
+        cmap="Blues",
+        vmin=0,
+        vmax=1,
+        interpolation="nearest",
+    )
+    ax.set(ylabel="state", title="State posteriors")
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    return ax
+
+
+def filters(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
+    """Draw the gain applied to each frame and frequency."""
+    ax = _image(
+        ax, 2 * _decibels(result.filters), framing, (0, framing.rate / 2000), "dB", cmap="viridis", vmin=-40, vmax=0
+    )
+    ax.set(ylabel=FREQUENCY, title="Filter")
+    return ax
+
+
+def noise_track(result: Enhanced, framing: Framing, ax: Axes | None = None, *, top_db: float | None = None) -> Axes:
+    """Draw the noise that the log-max estimator followed."""
+    return _power_image(ax, _field(result, "noise_track"), framing, "Noise estimate", top_db)
+
+
+def pitch(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
+    """Draw the log-max estimator's most likely pitch, where it finds voicing more likely than not."""
+    voiced, ax = _field(result, "pitch_posteriors")[:, :-1], _axes(ax)
+    track = np.where(voiced.sum(1) > 0.5, PITCHES[voiced.argmax(1)], np.nan)
+    ax.plot(np.arange(len(track)) * framing.hop / framing.rate, track, ".", markersize=3)
+    ax.set(xlabel=TIME, ylabel="Hz", title="Pitch")
+    return ax
+
+
+def gains(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
+    """Draw the gain contour of a gain-adapted estimator."""
+    levels, ax = _decibels(_field(result, "gains")), _axes(ax)
+    ax.plot(np.arange(len(levels)) * framing.hop / framing.rate, np.maximum(levels, levels.max() - RANGE_DB))
+    ax.set(xlabel=TIME, ylabel="dB", title="Gain contour")
+    return ax
+
+
+def spectra(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
+    """Draw each component's spectrum, coloured by state; for a log-max model, the means of its last pass."""
+    ax, top = _axes(ax), model.framing.rate / 2000
+    if isinstance(model, ARHMM):
+        frequencies, levels = np.linspace(0, top, model.framing.num_bins), _decibels(model.spectra)
+    else:
+        frequencies, levels = (
+            band_centres(BANDS, BINS) * top / (BINS - 1),
+            _decibels(np.exp(model.offline.passes[-1].means))[:, None],
+        )
+    for state, curves in enumerate(levels):
+        ax.plot(frequencies, curves.T, color=f"C{state % 10}", linewidth=0.8)[0].set_label(f"state {state}")
+    if len(levels) <= 10:
+        ax.legend(ncols=2, fontsize="x-small", loc="upper right")
+    ax.set(xlabel=FREQUENCY, ylabel="dB", title="Spectra", xlim=(0, top))
+    return ax
+
+
+def transitions(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
+    """Draw the transition matrix; for a log-max model, that of its last pass."""
+    ax = _axes(ax)
+    matrix = np.asarray(model.transitions) if isinstance(model, ARHMM) else np.exp(model.offline.passes[-1].transitions)
+    image = ax.imshow(matrix / matrix.sum(1, keepdims=True), cmap="Blues", vmin=0, vmax=1)
+    ax.figure.colorbar(image, ax=ax, label="probability")
+    ax.set(xlabel="to state", ylabel="from state", title="Transitions")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    return ax
+
+
+def convergence(trace: Enhanced | ArrayLike, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+    """Draw a result's objective, or any values, against the iteration."""
+    values = _field(trace, "objective")[: int(trace.iterations)] if isinstance(trace, Enhanced) else np.asarray(trace)
+    ax = _axes(ax)
+    ax.plot(values, ".-", markersize=4, label=label)
+    ax.set(xlabel="iteration", ylabel="objective", title="Convergence")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if label:
+        ax.legend()
+    return ax
