@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxhmm.models.logmax import FRAMING, LogMaxHMM, Tuning
-from jaxhmm.parallel import in_parallel
+from jaxhmm.parallel import in_parallel, map_rows, on_cpu
 from jaxhmm.training.logmax.baum import from_clean_speech
 from jaxhmm.training.logmax.loss import clip_loss
 from jaxhmm.training.logmax.mixtures import mixtures
@@ -36,7 +36,11 @@ class Refinement(NamedTuple):
 
 OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.98))
 
-_gradient = jax.jit(jax.value_and_grad(clip_loss), static_argnames="causal")
+
+@partial(jax.jit, static_argnames="causal")
+@jax.value_and_grad
+def _gradient(tuning: Tuning, pairs: Float[Array, "clip 2 samples"], causal: bool) -> Array:
+    return map_rows(partial(clip_loss, tuning, causal=causal), pairs).mean()
 
 
 @jax.jit
@@ -56,11 +60,11 @@ def _round(
     pairs = mixtures(rng, speech, noise, recipe.clip_frames * FRAMING.hop, count * recipe.clips)
     tuning, optimiser, losses = getattr(state.model, state.stage), state.optimiser, []
     for step in range(state.iteration, state.iteration + count):
-        # A clip at a time fits the cache, which on a CPU is faster than `vmap`.
-        results = list(in_parallel(partial(_gradient, tuning, causal=causal), islice(pairs, recipe.clips)))
+        groups = np.split(np.stack(list(islice(pairs, recipe.clips))), recipe.clips if on_cpu() else 1)
+        results = list(in_parallel(partial(_gradient, tuning, causal=causal), groups))
         share = min(1, (step + 1) / (0.02 * steps)) * (1 - step / steps)  # a short rise, then a straight fall
         tuning, optimiser = _descend(tuning, optimiser, [gradient for _, gradient in results], rate * share)
-        losses += [float(loss) for loss, _ in results]
+        losses += [loss for loss, _ in results]
     if not np.isfinite(np.median(losses)):
         raise ValueError("the loss is no longer finite; lower the learning rate")
     model = replace(state.model, **{state.stage: tuning})
