@@ -109,4 +109,5 @@ def test_svi_finds_the_noise_level():
     result = svi.run(
         jax.random.key(0), 250, noisy, speech, jaxhmm.fit_noise(2 * sample, speech.framing, 0), progress_bar=False
     )
-    assert abs(guide.median(result.params)["noise_db"] - 10 * np.log10(np.var(noisy - clean))) < 0.3
+    found = 10 * np.log10(np.var(2 * sample)) + guide.median(result.params)["correction_db"]
+    assert abs(found - 10 * np.log10(np.var(noisy - clean))) < 0.3

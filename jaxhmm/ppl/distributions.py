@@ -29,22 +29,22 @@ class ARFrame(dist.Distribution):
 
     Args:
         coefficients: [*batch, p + 1], the first being 1.
-        variance: [*batch], of the innovations.
+        innovation_variance: [*batch].
     """
 
-    arg_constraints: ClassVar = {"coefficients": stable_filter, "variance": constraints.positive}
-    reparametrized_params: ClassVar = ["coefficients", "variance"]
+    arg_constraints: ClassVar = {"coefficients": stable_filter, "innovation_variance": constraints.positive}
+    reparametrized_params: ClassVar = ["coefficients", "innovation_variance"]
     support = constraints.real_vector
 
     def __init__(
-        self, coefficients: ArrayLike, variance: ArrayLike, length: int, *, validate_args: bool | None = None
+        self, coefficients: ArrayLike, innovation_variance: ArrayLike, length: int, *, validate_args: bool | None = None
     ) -> None:
-        self.coefficients, self.variance = as_float(coefficients), as_float(variance)
-        batch_shape = jnp.broadcast_shapes(self.coefficients.shape[:-1], self.variance.shape)
+        self.coefficients, self.innovation_variance = as_float(coefficients), as_float(innovation_variance)
+        batch_shape = jnp.broadcast_shapes(self.coefficients.shape[:-1], self.innovation_variance.shape)
         super().__init__(batch_shape, (length,), validate_args=validate_args)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        innovations = jnp.sqrt(self.variance)[..., None] * jax.random.normal(key, self.shape(sample_shape))
+        innovations = jnp.sqrt(self.innovation_variance)[..., None] * jax.random.normal(key, self.shape(sample_shape))
         return ar.synthesise(self.coefficients, innovations)
 
     @validate_sample
@@ -53,7 +53,7 @@ class ARFrame(dist.Distribution):
             process = steady(coefficients[None], variance[None], _framing(*self.event_shape))
             return state_scores(process, frame[None])[0, 0]
 
-        return jnp.vectorize(one, signature="(p),(),(k)->()")(self.coefficients, self.variance, value)
+        return jnp.vectorize(one, signature="(p),(),(k)->()")(self.coefficients, self.innovation_variance, value)
 
 
 class ARHMMFrames(dist.Distribution):

@@ -18,12 +18,18 @@ from jaxhmm.ppl.transforms import ReflectionTransform
 
 
 def parameter_model(frames: Float[Array, "time length"], states: int, order: int) -> None:
-    """Put priors on an ARHMM with one mixture a state. States are ordered by variance, which fixes their labels."""
-    transitions = numpyro.sample("transitions", dist.Dirichlet(jnp.ones((states, states))).to_event(1))
+    """Put priors on an ARHMM with one mixture a state.
+
+    The sites "transitions", "coefficients" and "variances" number the states by rising variance. They are sorted
+    after sampling, since a prior that enforces the order traps chains that start with the filters swapped.
+    """
+    rows = numpyro.sample("rows", dist.Dirichlet(jnp.ones((states, states))).to_event(1))
     reflections = numpyro.sample("reflections", dist.Uniform(-1, 1).expand([states, order]).to_event(2))
-    coefficients = numpyro.deterministic("coefficients", ReflectionTransform()(reflections))
-    ordered = dist.TransformedDistribution(dist.Normal(0, 3).expand([states]), dist.transforms.OrderedTransform())
-    variances = numpyro.deterministic("variances", jnp.exp(numpyro.sample("log_variances", ordered)))
+    unsorted = jnp.asarray(numpyro.sample("unsorted_variances", dist.LogNormal(0, 3).expand([states]).to_event(1)))
+    rank = jnp.argsort(unsorted)
+    transitions = numpyro.deterministic("transitions", jnp.asarray(rows)[rank][:, rank])
+    coefficients = numpyro.deterministic("coefficients", ReflectionTransform()(reflections)[rank])
+    variances = numpyro.deterministic("variances", unsorted[rank])
     initial, weights = jnp.full(states, 1 / states), jnp.ones((states, 1))
     sequence = ARHMMFrames(
         initial, transitions, weights, coefficients[:, None], variances[:, None], *frames.shape, validate_args=False
@@ -37,9 +43,10 @@ def noise_level_model(noisy: Float[Array, " samples"], speech: ARHMM, noise: ARH
     The speech model should have absolute gains, as "ar-8k" has: gains fitted to the recording make no likelihood.
     """
     guess = mean_power(noise)
-    decibels = numpyro.sample("noise_db", dist.Normal(10 * jnp.log10(guess), 10))
+    correction = numpyro.sample("correction_db", dist.Normal(0, 10))
+    numpyro.deterministic("noise_db", 10 * jnp.log10(guess) + correction)
     level = speech_level(frame_powers(observe(noisy, speech.framing)[1]), guess)
-    scaled = replace(noise, variances=noise.variances * 10 ** (decibels / 10) / guess)
+    scaled = replace(noise, variances=noise.variances * 10 ** (correction / 10))
     objective = enhance(noisy, speech, scaled, MMSE(), level=level).objective
     assert objective is not None
     # Half-overlapped frames count every sample twice.

@@ -3,7 +3,7 @@
 This is the oracle for the fast path, so it imports none of it: residuals are plain sums of delayed samples.
 """
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -19,20 +19,22 @@ if TYPE_CHECKING:
 # "circular" is the density of MAP's frequency-domain iterates, whose frames are as long as the FFT.
 Convolution = Literal["exact", "autocorrelation", "circular"]
 
-ENUMERATED = {"enumerate": "parallel"}
-
 
 class Frame(dist.Distribution):
     """Eq. 5: a frame whose residual `g * y` is white with the given variance."""
 
     support = dist.constraints.real_vector
-    pytree_data_fields = ("coefficients", "variance")
+    arg_constraints: ClassVar = {
+        "coefficients": dist.constraints.real_vector,
+        "innovation_variance": dist.constraints.positive,
+    }
     pytree_aux_fields = ("dimension", "density")
 
     def __init__(
         self, coefficients: Array, variance: Array, dimension: int, density: Convolution, samples: int
     ) -> None:
-        self.coefficients, self.variance, self.dimension, self.density = (coefficients, variance, dimension, density)
+        self.coefficients, self.innovation_variance = coefficients, variance
+        self.dimension, self.density = dimension, density
         super().__init__(jnp.shape(variance), (samples,))
 
     def _delayed(self, value: Float[Array, " samples"]) -> Float[Array, "lag samples"]:
@@ -44,12 +46,13 @@ class Frame(dist.Distribution):
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         delayed = jnp.vectorize(self._delayed, signature="(k)->(p,n)")(value)
         residual = jnp.einsum("...p,...pn->...n", self.coefficients, delayed, precision="highest")
-        return -(self.dimension * jnp.log(2 * jnp.pi * self.variance) + (residual**2).sum(-1) / self.variance) / 2
+        variance = self.innovation_variance
+        return -(self.dimension * jnp.log(2 * jnp.pi * variance) + (residual**2).sum(-1) / variance) / 2
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         lags = range(self.coefficients.shape[-1])
         whitening = sum(self.coefficients[..., lag, None, None] * jnp.eye(self.dimension, k=-lag) for lag in lags)
-        innovations = jnp.sqrt(self.variance)[..., None] * jax.random.normal(key, self.shape(sample_shape))
+        innovations = jnp.sqrt(self.innovation_variance)[..., None] * jax.random.normal(key, self.shape(sample_shape))
         return jnp.vectorize(lambda a, b: solve_triangular(a, b, lower=True), signature="(k,k),(k)->(k)")(
             whitening, innovations
         )
@@ -60,8 +63,10 @@ def step(
 ) -> tuple[Array, Array]:
     """Draw one state, mixture and frame. The state before the first is numbered M."""
     transitions = jnp.vstack([hmm.transitions, hmm.initial])
-    state = numpyro.sample(f"state{name}", dist.Categorical(transitions[previous]), infer=ENUMERATED)
-    mixture = numpyro.sample(f"mixture{name}", dist.Categorical(jnp.asarray(hmm.weights)[state]), infer=ENUMERATED)
+    state = numpyro.sample(f"state{name}", dist.Categorical(transitions[previous]), infer={"enumerate": "parallel"})
+    mixture = numpyro.sample(
+        f"mixture{name}", dist.Categorical(jnp.asarray(hmm.weights)[state]), infer={"enumerate": "parallel"}
+    )
     coefficients, variance = (jnp.asarray(table)[state, mixture] for table in (hmm.coefficients, hmm.variances))
     samples = hmm.framing.length if frame is None else frame.shape[-1]
     numpyro.sample(

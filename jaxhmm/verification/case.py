@@ -75,7 +75,7 @@ class Case(NamedTuple):
 
 
 def make_case(speech: ARHMM, clean: Waveform) -> Case:
-    speech = without_zeros(jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf, float)), speech))
+    speech = without_zeros(jax.tree.map(lambda leaf: jnp.asarray(np.array(leaf, float)), speech))
     level = model_level(speech)
     noisy, sample = add_white_noise(clean * float(level), SNR_DB)
     batch = make_batch([clean * float(level)], speech.framing)

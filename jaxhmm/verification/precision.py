@@ -17,7 +17,7 @@ from jaxhmm.verification.case import SNR_DB, Check, relative_error
 
 
 def _results(speech: Model, clean: Waveform, dtype: type) -> dict[str, np.ndarray]:
-    speech = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), speech)
+    speech = jax.tree.map(lambda leaf: np.array(leaf, dtype), speech)
     noisy, sample = add_white_noise(clean.astype(dtype), SNR_DB)
     if not isinstance(speech, ARHMM):
         return {"enhanced waveform": np.asarray(enhance(noisy, speech).waveform)}
