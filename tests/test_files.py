@@ -1,7 +1,6 @@
 """`jaxhmm denoise` on files and folders."""
 
 import os
-import resource
 import subprocess
 import sys
 
@@ -68,6 +67,13 @@ def test_compressed_files_are_read_whole_and_in_time(name, codec, tmp_path):
     audio = reading.open_audio(encode(tmp_path / name, codec, CLEAN))
     samples = reading.mono_at(audio, audio.rate, 16000)
     assert agreement_db(CLEAN, samples) > 12
+
+
+@pytest.mark.parametrize("size", [100, 16_000, 2**18 - 5])
+def test_vorbis_keeps_its_exact_length_and_timing(size, tmp_path):
+    soundfile.write(tmp_path / "a.ogg", 0.1 * np.sin(0.01 * np.arange(size) ** 1.2), 16000)
+    found = reading.open_audio(tmp_path / "a.ogg").read()[:, 0]
+    np.testing.assert_allclose(found, soundfile.read(tmp_path / "a.ogg")[0], atol=1e-6)
 
 
 def test_surround_channels_keep_their_order_in_ogg(tmp_path):
@@ -201,8 +207,7 @@ def test_a_full_disk_leaves_nothing(tmp_path):
     for suffix in ("wav", "flac", "ogg", "mp3"):
         write(tmp_path / "in" / f"a.{suffix}")
     result = subprocess.run(
-        [sys.executable, "-m", "jaxhmm", "denoise", tmp_path / "in", "-o", tmp_path / "out"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000)),
+        ["sh", "-c", 'ulimit -f 6 && exec "$0" -m jaxhmm denoise "$1/in" -o "$1/out"', sys.executable, tmp_path],
         env=os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1000"},
         capture_output=True,
         text=True,

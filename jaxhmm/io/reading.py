@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,10 @@ UNCOMPRESSED = {".wav", ".wave", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".au
 COMPRESSED = {".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".mp4", ".aac", ".webm", ".mka"}
 # Without this, a playlist named .mp3 could make FFmpeg open other files or URLs.
 DEMUXERS = "flac,ogg,mp3,mov,aac,matroska,wav"
+# FFmpeg passes over damaged FLAC frames, and trims a Vorbis file of one page at the wrong place.
+DECODER_OPTIONS = {"flac": {"err_detect": "crccheck+explode"}, "vorbis": {"flags2": "+skip_manual"}}
 CHUNK_VALUES = 2**18
+MAX_PADDING = 4096
 
 
 def is_audio(path: Path) -> bool:
@@ -78,28 +82,29 @@ class AudioFile:
         import av
 
         stream = container.streams.audio[0]
-        stream.codec_context.options = {"err_detect": "crccheck+explode"} if stream.name == "flac" else {}
+        stream.codec_context.options = DECODER_OPTIONS.get(stream.name, {})
         declared = round((stream.duration or 0) * stream.time_base * self.rate)
         convert = av.AudioResampler("flt", frame_size=CHUNK_VALUES // self.channels)
 
         def frames() -> Iterator[Any]:
-            for frame in container.decode(stream):
+            # The first Vorbis packet only primes the decoder.
+            for frame in islice(container.decode(stream), int(stream.name == "vorbis"), None):
                 if (frame.rate, frame.layout.nb_channels) != (self.rate, self.channels):
                     raise ValueError("its rate or channel count changes part of the way through")
                 frame.pts = None
                 yield from convert.resample(frame)
             yield from convert.resample(None)
 
-        count, last = 0, np.empty((0, self.channels), np.float32)
+        count, held = 0, np.empty((0, self.channels), np.float32)
         for frame in frames():
-            yield last
-            last = frame.to_ndarray().reshape(-1, self.channels)
-            count += len(last)
+            held, count = np.concatenate([held, frame.to_ndarray().reshape(-1, self.channels)]), count + frame.samples
+            yield held[:-MAX_PADDING]
+            held = held[-MAX_PADDING:]
         if container.format.name == "flac" and count < declared:
             raise ValueError(f"it is cut short, after {count} of {declared} samples")
-        # AAC pads its last packet; MP4 records where the sound really ends.
-        padding = count - declared if "mp4" in container.format.name and 0 < count - declared < 2048 else 0
-        yield last[: max(len(last) - padding, 0)]
+        # Codecs pad their last packet; MP4 and Ogg record where the sound really ends.
+        padded = container.format.name.startswith(("mov", "ogg")) and declared and 0 < count - declared < MAX_PADDING
+        yield held[: declared - count] if padded else held
 
 
 @contextmanager
