@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxhmm import clips, markov, metrics
-from jaxhmm.denoising.denoise import denoise
+from jaxhmm.denoising.denoise import denoise, denoise_batch
 from jaxhmm.denoising.stream import Stream
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.estimators.bounds import SegClean, VQClean
@@ -34,9 +34,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AMAP", "ARHMM", "CMAP", "IWF", "MAP", "MMSE", "RECIPES", "Batch", "Causal", "Enhanced", "Framing", "LogMax",
-    "LogMaxHMM", "LogMaxRecipe", "Recipe", "SegClean", "Stream", "VQClean", "clips", "denoise", "em_step", "enhance",
-    "enhance_in_time", "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames",
-    "sample", "save", "state_scores", "train",
+    "LogMaxHMM", "LogMaxRecipe", "Recipe", "SegClean", "Stream", "VQClean", "clips", "denoise", "denoise_batch",
+    "em_step", "enhance", "enhance_in_time", "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics",
+    "reestimate_frames", "sample", "save", "state_scores", "train",
 ]  # fmt: skip
 
 # These import numpyro, matplotlib or optax, so they wait until they are used.

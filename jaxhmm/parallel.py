@@ -1,11 +1,11 @@
-"""Running jitted calls on several threads, since XLA alone leaves CPU cores idle during each scan."""
+"""Keeping a device busy: with threads on a CPU, where XLA leaves cores idle in each scan, and with `vmap` elsewhere."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -13,6 +13,18 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREADS = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+def on_cpu() -> bool:
+    """Whether to work in pieces that fit a cache, rather than on as much at once as possible."""
+    return jax.default_backend() == "cpu"
+
+
+def map_rows(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Apply `vmap`, except to a batch of one, where XLA's unbatched products are faster."""
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], arguments)))
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

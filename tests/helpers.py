@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import sys
 from typing import NamedTuple
 from unittest import mock
@@ -11,6 +12,7 @@ import numpy as np
 
 import jaxhmm
 from jaxhmm import cli
+from jaxhmm.models.logmax import untrained
 
 SMALL = jaxhmm.Framing(8000, 32)
 
@@ -34,6 +36,23 @@ def random_model(seed, states=3, mixtures=2, order=3, framing=SMALL, reach=0.7, 
         framing,
         **extras,
     )
+
+
+def random_logmax(layout=((2, 3), (1, 4))):
+    rng = np.random.default_rng(0)
+    tunings = (jax.tree.map(lambda leaf: leaf + 0.3 * rng.normal(size=leaf.shape), untrained(layout)) for _ in range(2))
+    return jaxhmm.LogMaxHMM(*tunings)
+
+
+def assert_lowers_for_accelerators(function, *arguments):
+    """With every contraction at full precision, and no call to the host."""
+    leaves, structure = jax.tree.flatten(arguments)
+    flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*structure.unflatten(leaves))))
+    program = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    contractions = re.findall(r"stablehlo\.(?:dot_general|convolution).*", program)
+    assert contractions
+    assert [line for line in contractions if "precision = [HIGHEST, HIGHEST]" not in line] == []
+    assert "callback" not in program
 
 
 def emit(model, num_frames, seed=0):

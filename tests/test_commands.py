@@ -11,7 +11,7 @@ from helpers import assert_refused, noisy_clip, run
 from scipy import signal
 
 import jaxhmm
-from jaxhmm.cli import train as train_command
+from jaxhmm.cli import training_run
 from jaxhmm.experiments import cmap_paper, map_paper
 from jaxhmm.io import spool
 from jaxhmm.io.speakers import read_sexes
@@ -49,7 +49,7 @@ def test_a_model_trained_on_mixed_rates_denoises(corpus, tmp_path):
 
 def test_training_resumes_and_spills_to_disk_with_the_same_result(corpus, tmp_path, monkeypatch):
     run("train", corpus, "-o", tmp_path / "straight", *SMALL)
-    report = train_command._Reporter.__call__
+    report = training_run.Reporter.__call__
 
     def interrupt(self, state):
         report(self, state)
@@ -57,7 +57,7 @@ def test_training_resumes_and_spills_to_disk_with_the_same_result(corpus, tmp_pa
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(train_command._Reporter, "__call__", interrupt)
+        patch.setattr(training_run.Reporter, "__call__", interrupt)
         assert run("train", corpus, "-o", tmp_path / "resumed", *SMALL).code != 0
     assert not (tmp_path / "resumed").exists()
     assert "other settings" in run("train", corpus, "-o", tmp_path / "resumed").err

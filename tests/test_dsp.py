@@ -68,7 +68,9 @@ def test_the_noise_model_is_eq_30(x64):
 
 def test_pauses_do_not_lower_the_active_level():
     powers = np.random.default_rng(0).uniform(0.5, 1.5, 300).astype(np.float32)
-    assert_allclose(level.active_power(np.pad(powers, (3000, 0), constant_values=1e-5)), 1, rtol=0.05)
+    paused = level.active_power(np.pad(powers, (3000, 0), constant_values=1e-5))
+    assert_allclose(paused, level.active_power(powers), rtol=0.01)
+    assert_allclose(paused, powers.mean(), rtol=0.05)
 
 
 def test_the_quietest_frames_do_not_underestimate_the_noise():

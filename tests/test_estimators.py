@@ -1,6 +1,5 @@
 """One suite over every estimator."""
 
-import re
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
-from helpers import SMALL, counting_traces, random_filters, random_model
+from helpers import SMALL, assert_lowers_for_accelerators, counting_traces, random_filters, random_logmax, random_model
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
@@ -48,7 +47,7 @@ CASES = {
     "causal mmse": Case(Causal(MMSE()), PLAIN, SWITCHING, lambda o: o.mmse(1)),
 }
 AR_CASES = list(CASES)
-CASES["logmax"] = Case(LogMax(), "logmax-16k", None, None)
+CASES["logmax"] = Case(LogMax(), random_logmax(), None, None)
 
 
 def signals(seed, size=SAMPLES):
@@ -61,7 +60,6 @@ def signals(seed, size=SAMPLES):
 def bound(name):
     """The estimator as a function of the noisy and clean waveforms, and some to try it on."""
     estimator, speech, noise, _ = CASES[name]
-    speech = jaxhmm.load(speech) if isinstance(speech, str) else speech
     size = SAMPLES * speech.framing.length // SMALL.length
     inputs = np.array([signals(seed, size) for seed in range(2)]).swapaxes(0, 1)
     return lambda noisy, clean: enhance(noisy, speech, noise, estimator, clean=clean), inputs
@@ -111,12 +109,9 @@ def test_silence_stays_finite_and_nothing_retraces(x64, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_lowers_for_accelerators_with_full_precision_products(name):
+def test_lowers_for_accelerators_with_full_precision_products(x64, name):
     run, (noisy, clean) = bound(name)
-    module = jax.export.export(jax.jit(run), platforms=("cuda", "tpu"))(noisy[0], clean[0]).mlir_module()
-    products = re.findall(r"stablehlo\.dot_general.*", module)
-    assert products
-    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+    assert_lowers_for_accelerators(run, noisy[0], clean[0])
 
 
 @pytest.mark.parametrize("name", AR_CASES)

@@ -84,7 +84,8 @@ def test_mixtures_are_seeded_finite_and_varied():
     )
     np.testing.assert_array_equal(first, second)
     assert np.isfinite(first).all()
-    assert 0.02 < np.mean([np.array_equal(*pair) for pair in first]) < 0.15
+    synthetic = mixtures(np.random.default_rng(0), SPEECH, [], 8192, 400)
+    assert 0.02 < np.mean([np.array_equal(*pair) for pair in synthetic]) < 0.15
 
 
 def test_refinement_learns_and_resumes_from_a_checkpoint_to_the_same_model(tmp_path, monkeypatch):
@@ -94,7 +95,9 @@ def test_refinement_learns_and_resumes_from_a_checkpoint_to_the_same_model(tmp_p
     model = jaxhmm.train_logmax(SPEECH, [], recipe, progress=history.append)
     held_out = list(mixtures(np.random.default_rng(9), SPEECH, [], 96 * 256, 40))
     before, after = (
-        np.mean([refine._gradient(m.offline, pair, causal=False)[0] for pair in held_out])
+        np.mean(
+            [refine._gradient(jax.tree.map(np.float32, m.offline), pair[None], causal=False)[0] for pair in held_out]
+        )
         for m in (history[0].model, model)
     )
     assert after < before

@@ -13,8 +13,10 @@ from jaxhmm.experiments.trials import best_iteration
 
 
 def output_snr(rate, snr_db, **options):
-    clean, noisy, noise = noisy_clip(rate, snr_db)
-    return metrics.snr(clean, jaxhmm.denoise(noisy, rate, noise=noise, **options))
+    clips = [noisy_clip(rate, snr_db, index) for index in range(3)]
+    return np.mean(
+        [metrics.snr(clean, jaxhmm.denoise(noisy, rate, noise=noise, **options)) for clean, noisy, noise in clips]
+    )
 
 
 @pytest.mark.parametrize(("snr_db", "papers_lowest"), [(5, 10.50), (10, 14.10), (15, 18.24), (20, 22.53)])

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
+from jaxhmm.cli.cluster import Part, parse_share
 from jaxhmm.cli.pipe import denoise_pipe
 from jaxhmm.cli.terminal import USER_ERRORS, Overwrite, check_free, complain, note, plain, progress_bar
-from jaxhmm.denoising.denoise import Settings
 from jaxhmm.denoising.files import denoise_file, file_source, list_jobs
 from jaxhmm.denoising.methods import METHODS, check_method, open_model
+from jaxhmm.denoising.plan import Settings
 from jaxhmm.io.reading import is_audio
 from jaxhmm.limits import check_attenuation
 
@@ -33,6 +34,7 @@ def denoise(
     ] = None,
     channels: Annotated[int, typer.Option(help="In a pipe of raw PCM: its channels.")] = 1,
     plot: Annotated[Path | None, typer.Option(help="Draw the first 30 s of one input to this image.")] = None,
+    part: Part = "1/1",
     overwrite: Overwrite = False,
     skip_existing: Annotated[
         bool, typer.Option("--skip-existing", help="Pass over inputs whose output exists.")
@@ -49,13 +51,13 @@ def denoise(
         raise ValueError("--rate and --channels describe raw audio in a pipe; a file gives its own")
 
     into_folder = len(inputs) > 1 or inputs[0].is_dir() or Path(output).is_dir() or output.endswith(("/", os.sep))
-    jobs = list_jobs(inputs, Path(output), into_folder)
+    jobs = parse_share(part).of(list_jobs(inputs, Path(output), into_folder))
     known_noise = None if noise is None else file_source(noise) if is_audio(noise) else open_model(noise)
     settings = Settings(method, None if model is None else open_model(model), known_noise, causal, max_attenuation)
     if plot:
         from jaxhmm.cli.figures import check_image, plot_denoising
 
-        if len(jobs) > 1:
+        if len(jobs) != 1:
             raise ValueError("--plot takes one input file")
         check_image(plot, overwrite)
         check_free(jobs[0].target, overwrite or skip_existing)

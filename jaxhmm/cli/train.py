@@ -1,28 +1,17 @@
 """`jaxhmm train`."""
 
 import dataclasses
-import hashlib
-import time
-from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from jaxhmm.cli.terminal import Overwrite, check_free, note, say
-from jaxhmm.denoising.methods import open_model
+from jaxhmm.cli.cluster import Part, joined, parse_share
+from jaxhmm.cli.terminal import Overwrite, check_free
+from jaxhmm.cli.training_run import run_training
 from jaxhmm.dsp.framing import Framing
-from jaxhmm.io.checkpoints import Checkpoint
-from jaxhmm.io.models import save
-from jaxhmm.io.reading import find_audio
-from jaxhmm.io.spool import Spool, utterances
 from jaxhmm.limits import check_rate
-from jaxhmm.models.logmax import LogMaxHMM
-from jaxhmm.training import loop
 from jaxhmm.training.recipes import RECIPES, LogMaxRecipe, Recipe
-
-REPORT_SECONDS = 3  # between progress lines, and between checkpoints
 
 AR, LOGMAX = "AR recipes: ", "logmax-16k: "
 
@@ -41,24 +30,6 @@ def _adjusted(name: str, changes: dict[str, Any]) -> Recipe | LogMaxRecipe:
     if stray := changes.keys() - {field.name for field in dataclasses.fields(recipe)}:
         raise ValueError(f"--{min(stray).replace('_', '-')} does not apply to the recipe {name}")
     return dataclasses.replace(recipe, **changes)
-
-
-class _Reporter:
-    """Prints progress and saves checkpoints, now and then."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint, self.last = checkpoint, 0.0
-        self.history: list[tuple[str, int, float]] = []
-
-    def __call__(self, state: Any) -> None:
-        stage, iteration, value = state[:3]
-        self.history.append((stage, iteration, value))
-        converged = getattr(state, "converged", False)
-        if converged or iteration == 1 or time.monotonic() - self.last > REPORT_SECONDS:
-            measure = f"log-likelihood {value:.7g}" if isinstance(state, loop.Progress) else f"loss {value:.4f}"
-            note(f"{stage:9} step {iteration:5}  {measure}{'  converged' * converged}")
-            self.checkpoint.write(state)
-            self.last = time.monotonic()
 
 
 def train(
@@ -88,6 +59,10 @@ def train(
         str | None, typer.Option(help="A model to continue from, or fine-tune: a file or a bundled name.")
     ] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the model and its convergence to this image.")] = None,
+    part: Part = "1/1",
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="With --part: where process 1 listens.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a speech or noise model. The same command, run again, resumes an interrupted run."""
@@ -96,50 +71,18 @@ def train(
         "stages": stages, "density": density, "codewords": codewords, "max_iterations": max_iterations,
         "steps": steps, "causal_steps": causal_steps, "seed": seed,
     }  # fmt: skip
-    settings, first = _adjusted(recipe, changes), None if start is None else open_model(start)
-    if first is not None and isinstance(first, LogMaxHMM) != isinstance(settings, LogMaxRecipe):
-        raise ValueError(f"{start} is not of the kind that the recipe {recipe} trains; choose its --recipe")
+    settings, share = _adjusted(recipe, changes), parse_share(part)
     if noise and not isinstance(settings, LogMaxRecipe):
         raise ValueError("--noise applies to the recipe logmax-16k; a noise model is `train NOISE --recipe noise-16k`")
+    if share.processes > 1 and isinstance(settings, LogMaxRecipe):
+        raise ValueError("--part applies to the AR recipes; logmax-16k trains in one process")
     check_free(output, overwrite)
     if plot:
         from jaxhmm.cli import figures
 
         figures.check_image(plot, overwrite)
 
-    files = [[path for given in group for path in find_audio(given)] for group in (inputs, noise or [])]
-    identity = (
-        version("jaxhmm"),
-        settings,
-        start,
-        [[(path.name, path.stat().st_size) for path in group] for group in files],
-    )
-    checkpoint = Checkpoint(
-        output.with_name(output.name + ".checkpoint"), hashlib.sha256(ascii(identity).encode()).hexdigest()
-    )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    store = partial(Spool, folder=output.parent)
-    audio, noises = (store(utterances(group, settings.framing.rate)) for group in files)
-    minutes = [sum(map(len, group)) / settings.framing.rate / 60 for group in (audio, noises)]
-    data = f"{len(files[0])} files, {minutes[0]:.1f} min" + (
-        f"; noise: {len(files[1])} files, {minutes[1]:.1f} min" if noise else ""
-    )
-    note(f"training on {data}" + f", resuming from {checkpoint.path}" * checkpoint.path.exists())
-
-    report = _Reporter(checkpoint)
-    run: Any
-    if isinstance(settings, LogMaxRecipe):
-        from jaxhmm.training.logmax import refine
-
-        resume = checkpoint.read(refine.Refinement, lambda model: refine.OPTIMISER.init(model.offline))
-        run = partial(refine.train_logmax, audio, noises)
-    else:
-        resume, run = checkpoint.read(loop.Progress), partial(loop.train, audio, store=store)
-    model = run(settings, start=first, progress=report, resume=resume)
-
-    provenance = {"trained by": f"jaxhmm {version('jaxhmm')}", "data": data, "recipe": dataclasses.asdict(settings)}
-    save(model, output, provenance | ({"started from": Path(start).name} if start else {}))
-    checkpoint.path.unlink(missing_ok=True)
-    say(f"wrote {output}")
-    if plot:
-        figures.plot_training(model, report.history, plot)
+    with joined(coordinator, share):
+        model, history = run_training(inputs, noise or [], output, settings, start, share)
+    if plot and share.rank == 0:
+        figures.plot_training(model, history, plot)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxhmm.denoising.blocks import Source, survey
-from jaxhmm.denoising.denoise import Settings, denoise_chunks, make_plan
+from jaxhmm.denoising.plan import Settings, make_plan
+from jaxhmm.denoising.running import Task, run_tasks
 from jaxhmm.io.reading import Chunk, find_audio, open_audio
 from jaxhmm.io.writing import can_write, format_like, write_audio
 
@@ -31,12 +32,10 @@ def denoise_file(job: Job, settings: Settings, progress: Callable[[float], objec
     format, plan = format_like(audio, job.target, source.length), make_plan(source, settings)
 
     def chunks() -> Iterator[Chunk]:
-        done = 0
-        for chunk in denoise_chunks(source, plan, format.ceiling):
+        for _, start, chunk in run_tasks([Task(source, plan, format.ceiling)]):
             yield chunk
-            done += len(chunk)
             if progress:
-                progress(done / source.length)
+                progress((start + len(chunk)) / source.length)
 
     write_audio(job.target, chunks(), format)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxhmm.dsp import ar
@@ -16,18 +16,16 @@ from jaxhmm.numerics import matmul, safe_divide
 from jaxhmm.training.batch import Batch
 from jaxhmm.training.em import maximise
 from jaxhmm.training.recipes import Centroid
+from jaxhmm.training.sharding import sum_corpus, sum_rows
 from jaxhmm.training.statistics import collect_all
 
 
-@jax.jit
-def _sum_lpc_vectors(quantiser: ARHMM, batch: Batch) -> Float[Array, "codeword lag"]:
-    def row_sum(row: Batch) -> Array:
-        cells = assignment.nearest(
-            quantiser, frame_scores(quantiser, row.frames, row.power, "autocorrelation"), row.mask
-        )
-        return matmul(cells.weights[:, 0].T, ar.levinson(ar.autocorrelation(row.power, quantiser.order))[0])
+def _row_lpc_vectors(quantiser: ARHMM, row: Batch) -> Float[Array, "codeword lag"]:
+    cells = assignment.nearest(quantiser, frame_scores(quantiser, row.frames, row.power, "autocorrelation"), row.mask)
+    return matmul(cells.weights[:, 0].T, ar.levinson(ar.autocorrelation(row.power, quantiser.order))[0])
 
-    return lax.map(row_sum, batch).sum(0)
+
+_sum_lpc_vectors = jax.jit(partial(sum_rows, _row_lpc_vectors), static_argnums=2)
 
 
 def codebook_step(model: ARHMM, batches: Iterable[Batch], centroid: Centroid) -> tuple[ARHMM, Float[Array, ""]]:
@@ -42,6 +40,6 @@ def codebook_step(model: ARHMM, batches: Iterable[Batch], centroid: Centroid) ->
     statistics = collect_all(quantiser, batches, "vq", "autocorrelation")
     codebook = maximise(quantiser, statistics, "vq").coefficients[0]
     if centroid == "lpc":
-        sums = jnp.stack([_sum_lpc_vectors(quantiser, batch) for batch in batches]).sum(0)
+        sums = sum_corpus(partial(_sum_lpc_vectors, quantiser), batches)
         codebook = safe_divide(sums, sums[:, :1], codebook)
     return replace(model, codebook=codebook), statistics.log_likelihood

@@ -9,11 +9,13 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxhmm.dsp.level import active_power
+from jaxhmm.parallel import on_cpu
 from jaxhmm.training.batch import Batch, cut_frames, normalise_gains, pack
 from jaxhmm.training.recipes import Recipe
 
 # Every batch but the last has one shape, and so one compilation. Longer utterances are cut to fit a row.
-ROW_LENGTH, ROWS = 2048, 16
+ROW_LENGTH = 2048
+CPU_ROWS, ACCELERATOR_ROWS = 16, 128
 
 _active_power = jax.jit(active_power)
 
@@ -38,8 +40,8 @@ def _pieces(
 
 def batches(utterances: Iterable[ArrayLike], recipe: Recipe, *, overlap: bool = False) -> Iterator[Batch]:
     """Normalise, frame and pack the utterances. With `overlap`, frames come at every half frame."""
-    empty = True
-    for batch in pack(_pieces(utterances, recipe, overlap), recipe.framing, ROW_LENGTH, ROWS):
+    empty, rows = True, CPU_ROWS if on_cpu() else ACCELERATOR_ROWS
+    for batch in pack(_pieces(utterances, recipe, overlap), recipe.framing, ROW_LENGTH, rows):
         empty = False
         if recipe.quiet_db is not None and not overlap:
             batch = replace(batch, quiet=(batch.frames**2).mean(-1) < 10 ** (-recipe.quiet_db / 10))

@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jaxhmm.dsp import ar
@@ -78,9 +79,14 @@ def maximise(model: ARHMM, statistics: Statistics, algorithm: Algorithm) -> ARHM
     )
 
 
-@partial(jax.jit, static_argnames=("algorithm", "density"))
+@partial(jax.jit, static_argnames=("algorithm", "density", "mesh"))
 def em_step(
-    model: ARHMM, batch: Batch, *, algorithm: Algorithm = "baum", density: Density = "autocorrelation"
+    model: ARHMM,
+    batch: Batch,
+    *,
+    algorithm: Algorithm = "baum",
+    density: Density = "autocorrelation",
+    mesh: Mesh | None = None,
 ) -> tuple[ARHMM, Float[Array, ""]]:
     """Return a better model, and the objective of the model passed in, which never falls.
 
@@ -89,6 +95,7 @@ def em_step(
             mixtures (eq. 7), and "vq" that of each frame under its nearest component.
         density: "autocorrelation" reestimates by eq. 28, as the paper did; "exact" by the covariance
             method of eq. 21.
+        mesh: Devices among which to split the batch's rows.
     """
-    statistics = collect(model, batch, algorithm, density)
+    statistics = collect(model, batch, mesh, algorithm, density)
     return maximise(model, statistics, algorithm), statistics.log_likelihood

@@ -43,6 +43,9 @@ def train(
 ) -> ARHMM:
     """Train a model on mono waveforms of any lengths, at the recipe's rate. The result is deterministic.
 
+    All local devices share the work. Under `jax.distributed`, each process passes its own utterances, and all get the
+    model of the whole corpus.
+
     Args:
         start: A model of the recipe's shape to begin from, instead of a first quantiser.
         progress: Called after every step.

@@ -1,12 +1,12 @@
 """The E step: what a batch says about each parameter. Statistics of several batches add."""
 
 from collections.abc import Iterable
-from functools import partial, reduce
+from functools import partial
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
 from jaxhmm.dsp import ar
@@ -14,8 +14,8 @@ from jaxhmm.models import assignment
 from jaxhmm.models.arhmm import ARHMM, checked
 from jaxhmm.models.density import Density, frame_scores
 from jaxhmm.numerics import einsum, matmul
-from jaxhmm.parallel import in_parallel
 from jaxhmm.training.batch import Batch, normalise_gains
+from jaxhmm.training.sharding import sum_corpus, sum_rows
 
 Algorithm = Literal["vq", "segmental", "baum"]
 
@@ -55,8 +55,8 @@ def _row_statistics(model: ARHMM, row: Batch, algorithm: Algorithm, density: Den
     return Statistics(log_likelihood, initial, transitions, weights.sum(0), weighted_sum(row.power), overhang)
 
 
-@partial(jax.jit, static_argnames=("algorithm", "density"))
-def collect(model: ARHMM, batch: Batch, algorithm: Algorithm, density: Density) -> Statistics:
+@partial(jax.jit, static_argnames=("mesh", "algorithm", "density"))
+def collect(model: ARHMM, batch: Batch, mesh: Mesh | None, algorithm: Algorithm, density: Density) -> Statistics:
     """Assign a batch's frames to components and sum their statistics."""
     model = checked(model, batch.power)
     if algorithm not in ASSIGN:
@@ -71,18 +71,9 @@ def collect(model: ARHMM, batch: Batch, algorithm: Algorithm, density: Density) 
         )
     if model.gain_normalised and not batch.gain_normalised:
         batch = normalise_gains(batch, model.order)
-
-    # One row fits a CPU's cache; an accelerator wants all of them at once.
-    rows_at_once = None if jax.default_backend() == "cpu" else len(batch.mask)
-    rows = lax.map(lambda row: _row_statistics(model, row, algorithm, density), batch, batch_size=rows_at_once)
-    return jax.tree.map(lambda leaf: leaf.sum(0), rows)
-
-
-@jax.jit
-def _add(total: Statistics, more: Statistics) -> Statistics:
-    return jax.tree.map(jnp.add, total, more)
+    return sum_rows(partial(_row_statistics, algorithm=algorithm, density=density), model, batch, mesh)
 
 
 def collect_all(model: ARHMM, batches: Iterable[Batch], algorithm: Algorithm, density: Density) -> Statistics:
-    """Sum the statistics of several batches, with only a few of them in memory at once."""
-    return reduce(_add, in_parallel(lambda batch: collect(model, batch, algorithm, density), batches))
+    """Sum the statistics of a corpus."""
+    return sum_corpus(partial(collect, model, algorithm=algorithm, density=density), batches)

@@ -12,6 +12,7 @@ from jaxhmm.markov import scaled
 from jaxhmm.markov.chain import Chain, make_chain
 from jaxhmm.models.logmax import LONGEST_MEMORY
 from jaxhmm.numerics import add_all
+from jaxhmm.parallel import map_rows
 
 GRID = 8  # frames that share one value of a slow two-sided mean
 Track = Float[Array, "time ..."]
@@ -35,10 +36,7 @@ def _each_chain(recursion: Callable[[Chain], tuple], initial: Array, transitions
     def run(*arguments: Array) -> tuple:
         return recursion(make_chain(*arguments, mask=None, starts=None))  # type: ignore[misc]
 
-    if len(scores) > 1:
-        return jax.vmap(run)(initial, transitions, scores)
-    # XLA's batched products are slower, even for a batch of one.
-    return tuple(result[None] for result in run(initial[0], transitions[0], scores[0]))
+    return map_rows(run, initial, transitions, scores)
 
 
 def _probabilities(logits: Logits) -> Float[Array, "chain state state"]:

@@ -1,0 +1,82 @@
+"""What is decided and measured for a whole recording, before its first block."""
+
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import ArrayLike
+
+from jaxhmm.denoising.blocks import Source, survey
+from jaxhmm.denoising.methods import ModelSource, choose, open_model
+from jaxhmm.denoising.samples import to_channels
+from jaxhmm.denoising.statistics import fit_chosen_frames, measure_level, measure_powers
+from jaxhmm.estimators.base import Estimator
+from jaxhmm.limits import check_attenuation
+from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.models.logmax import LogMaxHMM
+from jaxhmm.models.validation import Model
+from jaxhmm.training.noise import quietest_frames, whole_frames
+
+NOISE_ORDERS = {ARHMM: 10, LogMaxHMM: 32}
+
+
+class Settings(NamedTuple):
+    """The options of `denoise`, with a noise sample as a `Source`."""
+
+    method: str | Estimator | None = None
+    model: ModelSource | None = None
+    noise: Source | Model | None = None
+    causal: bool = False
+    max_attenuation: float | None = None
+
+
+class Plan(NamedTuple):
+    """The arguments of `enhance` for every block of one source, at that source's `scale`."""
+
+    speech: Model
+    noise: Model | None
+    estimator: Estimator
+    level: Array | None
+    max_attenuation: float
+
+
+def _rescaled(noise: ARHMM, factor: float) -> ARHMM:
+    variances = np.asarray(noise.variances, float) * min(factor, 1e100) ** 2
+    # A noise 120 dB over the recording's peak already removes everything.
+    return replace(noise, variances=np.minimum(variances, 1e12).astype(np.float32))
+
+
+def make_plan(source: Source, settings: Settings) -> Plan:
+    """Choose the method, and measure whatever it must know of the whole recording."""
+    given = None if isinstance(settings.noise, Source) else settings.noise
+    estimator, speech = choose(settings.method, settings.model, given, source.rate, settings.causal)
+    limit = check_attenuation(settings.max_attenuation)
+    framing, order = speech.framing, min(NOISE_ORDERS[type(speech)], speech.framing.max_order)
+    if isinstance(given, LogMaxHMM) or (given is not None and given.gain_normalised):
+        raise ValueError(
+            'that is a speech model, not a noise model; train one with the recipe "noise-16k" or "noise-8k"'
+        )
+
+    noise = None if given is None else _rescaled(given, source.scale)
+    if isinstance(sample := settings.noise, Source):
+        if sample.length == 0:
+            raise ValueError("the noise sample is empty")
+        fitted = fit_chosen_frames(sample, whole_frames(measure_powers(sample, framing) > 0), framing, order)
+        noise = _rescaled(fitted, source.scale / sample.scale)
+    if isinstance(speech, LogMaxHMM) or source.length == 0:
+        return Plan(speech, noise, estimator, None, limit)
+    powers = measure_powers(source, framing)
+    noise = noise or fit_chosen_frames(source, quietest_frames(powers), framing, order)
+    return Plan(speech, noise, estimator, measure_level(powers, noise), limit)
+
+
+def noise_setting(noise: ArrayLike | ModelSource | None, rate: int) -> Source | Model | None:
+    """Interpret the `noise` argument of `denoise`."""
+    if noise is None:
+        return None
+    if isinstance(noise, Model | str | os.PathLike):
+        return open_model(noise)
+    samples = to_channels(noise, "noise")
+    return survey([samples], rate, samples.shape[1], "noise sample")
