@@ -101,8 +101,9 @@ def test_nuts_recovers_known_parameters_inside_its_intervals():
         assert ((low <= truth) & (truth <= high) & (high - low < widest)).all(), name
 
 
-def test_svi_finds_the_noise_level():
-    speech, clean = jaxhmm.load("ar-8k"), jaxhmm.clips.clip(1, 8000)
+def test_svi_finds_the_noise_level_under_speech_from_the_model():
+    speech = jaxhmm.load("ar-8k")
+    clean = emit(speech, 200).ravel()
     noisy, sample = jaxhmm.clips.add_white_noise(clean, 5)
     guide = autoguide.AutoNormal(ppl.noise_level_model)
     svi = SVI(ppl.noise_level_model, guide, numpyro.optim.Adam(lambda step: 0.3 * 0.98**step), Trace_ELBO())

@@ -59,19 +59,17 @@ class Frame(dist.Distribution):
 
 
 def step(
-    hmm: "ARHMM", previous: Int[Array, "..."], frame: Array | None, gain: Array, density: Convolution, name: str = ""
+    hmm: "ARHMM", previous: Int[Array, "..."], frame: Array | None, gain: Array, density: Convolution
 ) -> tuple[Array, Array]:
     """Draw one state, mixture and frame. The state before the first is numbered M."""
     transitions = jnp.vstack([hmm.transitions, hmm.initial])
-    state = numpyro.sample(f"state{name}", dist.Categorical(transitions[previous]), infer={"enumerate": "parallel"})
+    state = numpyro.sample("state", dist.Categorical(transitions[previous]), infer={"enumerate": "parallel"})
     mixture = numpyro.sample(
-        f"mixture{name}", dist.Categorical(jnp.asarray(hmm.weights)[state]), infer={"enumerate": "parallel"}
+        "mixture", dist.Categorical(jnp.asarray(hmm.weights)[state]), infer={"enumerate": "parallel"}
     )
     coefficients, variance = (jnp.asarray(table)[state, mixture] for table in (hmm.coefficients, hmm.variances))
     samples = hmm.framing.length if frame is None else frame.shape[-1]
-    numpyro.sample(
-        f"frame{name}", Frame(coefficients, gain * variance, hmm.framing.length, density, samples), obs=frame
-    )
+    numpyro.sample("frame", Frame(coefficients, gain * variance, hmm.framing.length, density, samples), obs=frame)
     return jnp.asarray(state), jnp.asarray(mixture)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+from numpyro import handlers
 
 from jaxhmm.ppl import generative
 from jaxhmm.ppl.generative import Convolution
@@ -44,15 +45,28 @@ def posteriors(
 
 @jax.jit
 def best_path(model: "ARHMM", frames: Frames) -> tuple[Int[Array, " time"], Int[Array, " time"]]:
-    """Return the jointly most likely states and mixtures. The loop is unrolled, so keep it to tens of frames."""
-    from numpyro.contrib.funsor import infer_discrete, markov
+    """Return the jointly most likely states and mixtures.
 
-    def unrolled() -> list[tuple[Array, Array]]:
-        state, choices = jnp.asarray(len(model.initial)), []
-        for time in markov(range(len(frames))):
-            state, mixture = generative.step(model, state, frames[time], jnp.ones(()), "exact", f"_{time}")
-            choices.append((state, mixture))
-        return choices
+    numpyro's `infer_discrete` takes time exponential in the frames, so this gives its factors to funsor's max-product.
+    """
+    import funsor
 
-    states, mixtures = zip(*infer_discrete(unrolled, first_available_dim=-1, temperature=0)(), strict=True)
-    return jnp.stack(states).ravel(), jnp.stack(mixtures).ravel()
+    funsor.set_backend("jax")
+    states, mixtures = model.weights.shape
+    previous, state, mixture = jnp.ogrid[: states + 1, :states, :mixtures]
+
+    def factors(frame: Array) -> Float[Array, "previous state mixture"]:
+        chosen = handlers.substitute(generative.step, {"state": state, "mixture": mixture})
+        sites = handlers.trace(chosen).get_trace(model, previous, frame, jnp.ones(()), "exact")
+        return jnp.asarray(sum(site["fn"].log_prob(site["value"]) for site in sites.values()))
+
+    def best(probes: Array) -> Array:
+        table = (jax.vmap(factors)(frames) + probes[:, None]).max(3)
+        steps = funsor.Tensor(jnp.pad(table, ((0, 0), (0, 0), (0, 1)), constant_values=-jnp.inf))["time", "from", "to"]
+        time = funsor.Variable("time", steps.inputs["time"])
+        whole = funsor.sum_product.sequential_sum_product(funsor.ops.max, funsor.ops.add, steps, time, {"from": "to"})
+        return whole(**{"from": states}).data.max()
+
+    # A maximum's gradient marks the terms that make it.
+    on_path = jax.grad(best)(jnp.zeros((len(frames), states, mixtures), frames.dtype))
+    return jnp.divmod(on_path.reshape(len(frames), -1).argmax(1), mixtures)

@@ -11,8 +11,6 @@ from jaxhmm.models import assignment
 from jaxhmm.models.density import frame_scores, log_likelihood
 from jaxhmm.verification.case import Case, Check, relative_error
 
-PATH_FRAMES = 12
-
 
 def inference(case: Case) -> Iterator[Check]:
     model, frames = case.speech, case.frames
@@ -28,15 +26,15 @@ def inference(case: Case) -> Iterator[Check]:
     yield Check("posteriors of states and mixtures", relative_error(weights, ppl.posteriors(model, frames)), 1e-7)
 
     # Components can be identical, so compare what the two paths are worth rather than their labels.
-    ours = jax.jit(assignment.best_path)(model, scores[:PATH_FRAMES], mask[:PATH_FRAMES]).weights
-    paths = np.nonzero(ours)[1:], tuple(map(np.asarray, ppl.best_path(model, frames[:PATH_FRAMES])))
+    ours = jax.jit(assignment.best_path)(model, scores, mask).weights
+    paths = np.nonzero(ours)[1:], tuple(map(np.asarray, ppl.best_path(model, frames)))
     initial, transitions, table = (
         np.log(model.initial),
         np.log(model.transitions),
         np.log(model.weights) + np.asarray(scores),
     )
     found, expected = (
-        initial[x[0]] + transitions[x[:-1], x[1:]].sum() + table[range(PATH_FRAMES), x, h].sum() for x, h in paths
+        initial[x[0]] + transitions[x[:-1], x[1:]].sum() + table[range(len(frames)), x, h].sum() for x, h in paths
     )
     yield Check("Viterbi path", relative_error(found, expected), 1e-12)
 
