@@ -1,9 +1,6 @@
 """Small pieces of arithmetic that must behave alike on every device and under `jax.grad`."""
 
-import operator
-from collections.abc import Iterable
 from dataclasses import field
-from functools import reduce
 from typing import Any
 
 import jax
@@ -11,15 +8,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxhmm.short_axes import max_over, sum_over
+
 
 def static(default: Any) -> Any:
     """Declare a dataclass field that is part of the pytree's structure, not one of its leaves."""
     return field(default=default, metadata={"static": True})
-
-
-def add_all(terms: Iterable[Array]) -> Array:
-    """Add arrays one by one. XLA fuses this with what makes the terms, where a reduction would store them first."""
-    return reduce(operator.add, terms)
 
 
 def as_float(values: ArrayLike) -> Float[Array, "..."]:
@@ -52,7 +46,7 @@ def safe_divide(top: ArrayLike, bottom: ArrayLike, otherwise: ArrayLike = 0.0) -
 
 def finite_max(logs: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
     """Find the shift that brings the largest log to 0, keeping `axis`. It is 0 if all are -inf."""
-    top = jax.lax.stop_gradient(logs).max(axis, keepdims=True)
+    top = max_over(jax.lax.stop_gradient(logs), axis)
     return jnp.where(top == -jnp.inf, 0, top)
 
 
@@ -60,7 +54,7 @@ def normalise_logs(logs: Float[Array, "..."], axis: int = -1) -> tuple[Array, Ar
     """Return `softmax(logs)` and `logsumexp(logs)`, which are 0 and -inf if all logs are -inf."""
     shift = finite_max(logs, axis)
     values = jnp.exp(logs - shift)
-    total = values.sum(axis, keepdims=True)
+    total = sum_over(values, axis)
     return values * safe_divide(1.0, total), (safe_log(total) + shift).squeeze(axis)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from jaxhmm.denoising.samples import peak
 from jaxhmm.io.reading import Chunk
 
-BLOCK_FRAMES = (512, 2048, 4096)
+# XLA's scratch space for a larger block passes 32 MiB, which glibc maps afresh for every call.
+BLOCK_FRAMES = (512, 2048)
 BLOCK_VALUES = 2**21  # samples times channels; larger blocks are used only to outweigh their margins
 
 
@@ -50,9 +51,7 @@ class Block(NamedTuple):
 def blocks(source: Source, hop: int, margin_frames: int) -> Iterator[Block]:
     """Cut blocks that each see `margin_frames` of context on both sides, and begin on a whole frame."""
     sizes = [frames * hop for frames in BLOCK_FRAMES if frames > 2 * margin_frames or source.length <= frames * hop]
-    affordable = [
-        size for size in sizes if size * source.channels <= BLOCK_VALUES and size <= 32 * max(margin_frames, 64) * hop
-    ] or sizes[:1]
+    affordable = [size for size in sizes if size * source.channels <= BLOCK_VALUES] or sizes[:1]
     size = next((size for size in affordable if source.length <= size), affordable[-1])
     margin, start, filled = margin_frames * hop, 0, 0
     samples = np.zeros((size, source.channels), np.float32)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxhmm.denoising.blocks import Block, Source, blocks
 from jaxhmm.denoising.plan import Plan
 from jaxhmm.denoising.samples import limited
+from jaxhmm.estimators.causal import Causal
 from jaxhmm.estimators.pipeline import enhance
 from jaxhmm.io.reading import Chunk
 from jaxhmm.models.arhmm import ARHMM
@@ -19,6 +20,7 @@ from jaxhmm.models.logmax import LogMaxHMM
 from jaxhmm.parallel import in_parallel, map_rows, on_cpu
 
 # Frames of context on each side of a block: past these, a chain or a running mean has forgotten its start.
+# A causal mean remembers twice as long.
 MARGINS = {ARHMM: 48, LogMaxHMM: 256}
 ACCELERATOR_VALUES = 2**26  # samples times channels in one call
 
@@ -57,8 +59,9 @@ def enhance_blocks(samples: Samples, plan: Plan, rate: int) -> Samples:
 
 def _groups(tasks: Sequence[Task]) -> Iterator[Group]:
     def cut(index: int) -> Iterator[tuple[int, Block]]:
-        source, speech = tasks[index].source, tasks[index].plan.speech
-        for block in blocks(source, speech.framing.at_rate(source.rate).hop, MARGINS[type(speech)]):
+        source, plan, _ = tasks[index]
+        margin = MARGINS[type(plan.speech)] * (2 if isinstance(plan.estimator, Causal) else 1)
+        for block in blocks(source, plan.speech.framing.at_rate(source.rate).hop, margin):
             yield index, block
 
     order = sorted(range(len(tasks)), key=lambda index: (tasks[index].source.channels, tasks[index].source.length))

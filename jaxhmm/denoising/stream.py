@@ -1,12 +1,13 @@
 """Live denoising: the causal log-max estimator, with its state carried from chunk to chunk."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxhmm.denoising.methods import ModelSource, open_model
@@ -18,7 +19,7 @@ from jaxhmm.estimators.logmax.timeline import CausalTimeline
 from jaxhmm.estimators.pipeline import limit_attenuation
 from jaxhmm.io.reading import Chunk
 from jaxhmm.limits import check_attenuation, check_rate
-from jaxhmm.models.logmax import FRAMING, LogMaxHMM, Tuning
+from jaxhmm.models.logmax import FRAMING, LogMaxHMM, Passes, Tuning, untrained
 
 HOPS_AT_ONCE = 32  # a large chunk goes through in steps of this many hops, and the rest one at a time
 DELAY_HOPS = 2  # one for the overlap, one for the look-ahead
@@ -26,8 +27,8 @@ DELAY_HOPS = 2  # one for the overlap, one for the look-ahead
 
 class _Carry(NamedTuple):
     last_hop: Float[Array, "hop channel"]
-    unsettled: Complex[Array, "channel 1 bin"]  # the spectrum that waits for its filter
-    settled: Complex[Array, "channel 1 bin"]  # the filtered spectrum that waits for its overlap
+    unsettled: Float[Array, "channel 1 bin 2"]  # the spectrum, real and imaginary, that waits for its filter
+    settled: Float[Array, "channel 1 bin 2"]  # the filtered spectrum that waits for its overlap
     timeline: list[Array] | None
 
 
@@ -36,24 +37,40 @@ def _advance(tuning: Tuning, carry: _Carry, hops: Array, limit: Array, rate: int
     framing, timeline = FRAMING.at_rate(rate), CausalTimeline(carry.timeline)
     spectra, power = observe(jnp.concatenate([carry.last_hop, hops]), FRAMING, rate)
     filters = infer(timeline, tuning, power[1:-1] * rates.covered_bins(framing, FRAMING)).filters
-    waiting = jnp.concatenate([carry.unsettled, spectra[:, 1:-1]], axis=1)
-    filtered = waiting[:, :-1] * rates.to_recording_filter(limit_attenuation(filters, limit), framing, FRAMING)
-    clean = stft.synthesise(jnp.concatenate([carry.settled, filtered], axis=1), framing, len(hops))
+    waiting = jnp.concatenate([carry.unsettled, jnp.stack([spectra.real, spectra.imag], axis=-1)[:, 1:-1]], axis=1)
+    gains = rates.to_recording_filter(limit_attenuation(filters, limit), framing, FRAMING)
+    filtered = jnp.concatenate([carry.settled, waiting[:, :-1] * gains[..., None]], axis=1)
+    clean = stft.synthesise(jax.lax.complex(filtered[..., 0], filtered[..., 1]), framing, len(hops))
     return _Carry(hops[-framing.hop :], waiting[:, -1:], filtered[:, -1:], timeline.carried), clean.T
 
 
-_step = jax.jit(_advance, static_argnames="rate")
+class _Program(NamedTuple):
+    at_rest: Float[Array, " carry"]
+    step: Callable[..., tuple[Array, Array]]  # (carry, hops, limit) -> (carry, clean hops)
 
 
-@partial(jax.jit, static_argnames=("rate", "channels"))
-def _at_rest(tuning: Tuning, rate: int, channels: int) -> _Carry:
-    framing = FRAMING.at_rate(rate)
+@lru_cache(maxsize=16)
+def _program(layout: Passes, parameters: tuple[bytes, ...], rate: int, channels: int) -> _Program:
+    """Compile the parameters in, and pack the carry in one array: a step is short, so each argument counts."""
+    templates, structure = jax.tree.flatten(untrained(layout))
+    leaves = (np.frombuffer(raw, np.float32).reshape(t.shape) for raw, t in zip(parameters, templates, strict=True))
+    advance, framing = partial(_advance, structure.unflatten(leaves), rate=rate), FRAMING.at_rate(rate)
     hop, spectrum = (
-        jnp.zeros((framing.hop, channels), jnp.float32),
-        jnp.zeros((channels, 1, framing.num_bins), jnp.complex64),
+        np.zeros((framing.hop, channels), np.float32),
+        np.zeros((channels, 1, framing.num_bins, 2), np.float32),
     )
-    shapes, _ = jax.eval_shape(partial(_advance, rate=rate), tuning, _Carry(hop, spectrum, spectrum, None), hop, 0.0)
-    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    shapes, carry_structure = jax.tree.flatten(
+        jax.eval_shape(advance, _Carry(hop, spectrum, spectrum, None), hop, 0.0)[0]
+    )
+    edges = np.cumsum([shape.size for shape in shapes])
+
+    @jax.jit
+    def step(packed: Array, hops: Array, limit: Array) -> tuple[Array, Array]:
+        parts = (part.reshape(like.shape) for part, like in zip(jnp.split(packed, edges[:-1]), shapes, strict=True))
+        carry, clean = advance(carry_structure.unflatten(parts), hops, limit)
+        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(carry)]), clean
+
+    return _Program(jax.device_put(np.zeros(edges[-1], np.float32)), step)
 
 
 class Stream:
@@ -75,14 +92,17 @@ class Stream:
                 'a stream needs a log-max model, such as "logmax-16k"; for an AR model use denoise(..., causal=True)'
             )
         self.rate = check_rate(rate)
-        self._tuning = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), speech.causal)
+        self._model = (
+            speech.passes,
+            tuple(np.asarray(leaf, np.float32).tobytes() for leaf in jax.tree.leaves(speech.causal)),
+        )
         self._limit = jnp.float32(check_attenuation(max_attenuation))
         self._hop = FRAMING.at_rate(self.rate).hop
         self.delay = (DELAY_HOPS + 1) * self._hop - 1
         self._reset()
 
     def _reset(self) -> None:
-        self._carry: _Carry | None = None
+        self._carry: Array | None = None
         self._pending: Chunk = np.empty((0, 1), np.float32)
         self._like = np.empty(0, np.float32)  # the layout and type of the chunks
         self._to_drop, self._owed = DELAY_HOPS * self._hop, 0
@@ -100,7 +120,8 @@ class Stream:
         if len(chunk) == 0:
             return self._like
         if self._carry is None:
-            self._carry, self._pending = _at_rest(self._tuning, self.rate, samples.shape[1]), samples[:0]
+            self._carry, self._step = _program(*self._model, self.rate, samples.shape[1])
+            self._pending = samples[:0]
         self._owed += len(samples)
         return self._run(samples)
 
@@ -116,7 +137,7 @@ class Stream:
         pending, pieces = np.concatenate([self._pending, samples], dtype=np.float32), [samples[:0]]
         while len(pending) >= self._hop:
             size = self._hop * (HOPS_AT_ONCE if len(pending) >= HOPS_AT_ONCE * self._hop else 1)
-            self._carry, clean = _step(self._tuning, self._carry, pending[:size], self._limit, self.rate)
+            self._carry, clean = self._step(self._carry, pending[:size], self._limit)
             pieces.append(np.asarray(clean))
             pending = pending[size:]
         self._pending, joined = pending.copy(), np.concatenate(pieces)

@@ -8,9 +8,11 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxhmm.markov import lanes
 from jaxhmm.markov.chain import Chain, make_chain
 from jaxhmm.markov.logspace import log_forward
 from jaxhmm.numerics import finite_max, safe_log
+from jaxhmm.short_axes import max_over
 
 
 class Decoded(NamedTuple):
@@ -20,33 +22,40 @@ class Decoded(NamedTuple):
     log_probability: Float[Array, ""]  # log p(most likely path, y)
 
 
+def _extend(log_transitions: Array, best: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
+    scores, reach = frame
+    # Without the shift, totals outgrow the differences that float32 must resolve.
+    arriving = max_over(best[:, None] + log_transitions, 0)[0] - finite_max(best, axis=0)
+    best = scores + lax.clamp(-reach, arriving, reach)
+    return best, best
+
+
 def _best_so_far(chain: Chain) -> tuple[Float[Array, "time state"], Float[Array, ""]]:
     """Score the best path into each state, relative to the frame before, and the best path overall."""
-    log_transitions = safe_log(chain.transitions)
-
-    def step(best: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
-        scores, linked = frame
-        # Without the shift, totals outgrow the differences that float32 must resolve.
-        arriving = (best[:, None] + log_transitions).max(0) - finite_max(best, axis=0)
-        best = scores + jnp.where(linked, arriving, 0)
-        return best, best
-
-    _, best = lax.scan(step, jnp.zeros_like(chain.scores[0]), (chain.scores, chain.linked))
+    # A clamp to 0 starts each sequence afresh; XLA does not vectorise a `where` that differs from lane to lane.
+    reach = jnp.where(chain.linked, jnp.inf, 0).astype(chain.scores.dtype)
+    start, frames = jnp.zeros_like(chain.scores[0]), (chain.scores, reach)
+    best = lanes.scan(lanes.Recursion(_extend, in_logs=True), safe_log(chain.transitions), start, frames)
     # The shifts are constants, so a sequence's last frame carries the gradient of its whole path.
-    steps = jnp.where(chain.continues[:, None], lax.stop_gradient(best), best).max(1) + chain.shifts
+    steps = max_over(jnp.where(chain.continues[:, None], lax.stop_gradient(best), best), 1)[:, 0] + chain.shifts
     return best, jnp.where(chain.linked | chain.first, steps, 0).sum()
+
+
+def _step_back(arrivals: Array, following: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
+    merit, reach = frame
+    state = jnp.argmax(merit + lax.clamp(-reach, arrivals[following], reach))
+    return state, state
 
 
 def _trace_back(chain: Chain, merits: Float[Array, "time state"]) -> Int[Array, " time"]:
     """Choose, from the end, the state that maximises its merit plus the log transition to its successor."""
-    arrivals = safe_log(chain.transitions).T
-
-    def step(following: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
-        merit, continues = frame
-        state = jnp.argmax(merit + jnp.where(continues, arrivals[following], 0))
-        return state, state
-
-    return lax.scan(step, jnp.argmax(merits[-1]), (merits, chain.continues), reverse=True)[1]
+    arrivals, merits = lax.stop_gradient((safe_log(chain.transitions).T, merits))
+    return lanes.scan(
+        lanes.Recursion(_step_back, reverse=True),
+        arrivals,
+        jnp.zeros((), int),
+        (merits, jnp.where(chain.continues, jnp.inf, 0).astype(merits.dtype)),
+    )
 
 
 @jax.jit

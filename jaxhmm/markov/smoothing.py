@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxhmm.markov import logspace, scaled
 from jaxhmm.markov.chain import Chain, make_chain
+from jaxhmm.numerics import matmul
 
 
 class Filtered(NamedTuple):
@@ -70,6 +71,8 @@ def smooth(
         posteriors=jnp.where(chain.observed[:, None], posteriors, 0),
         log_likelihood=_log_likelihood(chain, log_sums),
         beliefs=jnp.where(chain.observed[:, None], beliefs, 0),
-        initial_counts=jnp.where(chain.first[:, None], posteriors, 0).sum(0),
+        initial_counts=posteriors[0]
+        if starts is None and mask is None
+        else matmul(chain.first.astype(counts.dtype), posteriors),
         transition_counts=counts,
     )

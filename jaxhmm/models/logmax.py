@@ -19,7 +19,7 @@ BANDS, BINS = 48, FRAMING.num_bins
 PITCHES = np.geomspace(70, 400, 63)  # Hz; one more state is unvoiced
 PITCH_BINS = 128  # up to 4 kHz
 STATE_CUES, FILTER_CUES = 4, 4
-LONGEST_MEMORY = 100  # frames; it bounds the context that a block of a long recording needs
+LONGEST_MEMORY = 60  # frames on each side; it bounds the context that a block of a long recording needs
 
 PerBand = Float[Array, " band"]
 Passes = tuple[tuple[int, int], ...]
@@ -126,10 +126,10 @@ def untrained(layout: Passes) -> Tuning:
 
     first_guess = {
         "smoothing_memory": bands(memory(2.5)),
-        "noise_memories": np.stack([bands(memory(frames)) for frames in (50, 33, 33, 33)]),
+        "noise_memories": np.stack([bands(memory(frames)) for frames in (45, 30, 30, 30)]),
         "noise_thresholds": np.full((3, BANDS), 0.5),
         "noise_offset": bands(-0.1),
-        "level_memory": memory(85),
+        "level_memory": memory(52),
         "level_offset": np.log(0.6),
         "average_speech": bands(0),
         "colour_share": bands(0.1),
@@ -155,12 +155,12 @@ def untrained(layout: Passes) -> Tuning:
             "cue_scores": np.zeros((STATE_CUES * BANDS + sum(sizes[:index]), sizes[index])),
             "presence_bias": np.zeros((count, BANDS)),
             "presence_voicing": bands(0.3),
-            "slow_memory": bands(memory(33)),
+            "slow_memory": bands(memory(30)),
             "fast_memory": bands(memory(4.5)),
             "spill": np.zeros((BANDS, BANDS)),
             "noise_offset": bands(0),
             "spread_prior": bands(np.log(0.5)),
-            "level_memory": bands(memory(85)),
+            "level_memory": bands(memory(52)),
             "level_step": np.zeros((BANDS, BANDS)),
         }
         for index, (regions, count) in enumerate(layout)

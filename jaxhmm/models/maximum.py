@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxhmm.numerics import add_all, matmul
+from jaxhmm.numerics import matmul
+from jaxhmm.short_axes import add_all
 
 OUTLIER = 1e-4  # the least that a band contributes
 BANDS_PER_LOG = 8  # OUTLIER to this power is still a normal float32

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.nn import sigmoid, softplus
+from jax.nn import sigmoid
 from jaxtyping import Array, Float
 
 from jaxhmm.dsp.bands import to_bands, to_bins
@@ -97,7 +97,7 @@ def guess_scene(
     level = jnp.maximum(jnp.log(speech_power.mean(1, keepdims=True)) + guess.level_offset, noise_level - 2)
     colour = jnp.log(speech_power) - level - guess.average_speech
     # The last term switches off bands that the channel has emptied.
-    levels = level + guess.colour_share * colour - 1.5 * softplus(-5 - colour)
+    levels = level + guess.colour_share * colour - 1.5 * jnp.log(1 + jnp.exp(jnp.minimum(-5 - colour, 80)))
     return Scene(noise + guess.noise_offset, jnp.full_like(noise, 0.5), levels), quiet, level - noise_level
 
 
@@ -108,10 +108,10 @@ def _ripple_filter() -> Float[np.ndarray, "bin bin"]:
 
 
 def track_pitch(
-    timeline: Timeline, pitch: PitchChain, above_noise: Bins
+    timeline: Timeline, pitch: PitchChain, above_noise: Float[Array, "time pitch_bin"]
 ) -> tuple[Float[Array, "time pitch"], Bins, Bands]:
     """Infer the pitch. Return its posteriors, the comb they predict, and how well each band fits that comb."""
-    ripple = matmul(above_noise[:, :PITCH_BINS], _ripple_filter())
+    ripple = matmul(above_noise, _ripple_filter())
     (posteriors,) = timeline.posteriors(pitch.transitions[None], matmul(ripple, TEMPLATE_SCALE * pitch.templates)[None])
     comb = matmul(posteriors, pitch.combs)
     return posteriors, comb, matmul(ripple * comb[:, :PITCH_BINS], to_bands(BANDS, BINS)[:PITCH_BINS])
@@ -206,7 +206,8 @@ def infer(timeline: Timeline, tuning: Tuning, power: Bins, noise_psd: Float[Arra
 
     ripple = features.sounding * jnp.maximum(features.log_power - spread_to_bins(features.bands), -3)
     noise_ripple = timeline.mean(ripple, quiet.mean(1, keepdims=True), tuning.first_guess.level_memory)
-    above_noise = features.valid * jnp.maximum(features.log_power - spread_to_bins(scene.noise) - noise_ripple - 0.5, 0)
+    noise = matmul(scene.noise, to_bins(BANDS, BINS)[:, :PITCH_BINS]) + noise_ripple[:, :PITCH_BINS]
+    above_noise = features.valid * jnp.maximum(features.log_power[:, :PITCH_BINS] - noise - 0.5, 0)
     pitch_posteriors, comb, voicing = track_pitch(timeline, tuning.pitch, above_noise)
 
     states: list[Array] = []

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 from jaxhmm.markov import scaled
 from jaxhmm.markov.chain import Chain, make_chain
 from jaxhmm.models.logmax import LONGEST_MEMORY
-from jaxhmm.numerics import add_all
 from jaxhmm.parallel import map_rows
+from jaxhmm.short_axes import add_all
 
 GRID = 8  # frames that share one value of a slow two-sided mean
 Track = Float[Array, "time ..."]
@@ -26,6 +26,11 @@ def _decaying_sums(values: Track, pole: Array, start: Array, reverse: bool = Fal
         return total, total
 
     return lax.scan(step, start, values, reverse=reverse)[1]
+
+
+def _between_zeros(values: Track) -> Track:
+    """Both neighbours are slices of this one array, which XLA then stores; a fused `pad` is not vectorised."""
+    return jnp.pad(values, ((1, 1), (0, 0)))
 
 
 def _time_constant(memory: Array) -> Array:
@@ -63,11 +68,11 @@ class Timeline:
 
     def previous(self, values: Track) -> Track:
         """The frame before each."""
-        return jnp.concatenate([jnp.zeros_like(values[:1]), values[:-1]])
+        return _between_zeros(values)[:-2]
 
     def following(self, values: Track) -> Track:
         """The frame after each, or the frame itself where the next is not known yet."""
-        return jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+        return _between_zeros(values)[2:]
 
     def settled(self, values: Track) -> Track:
         """The frames whose filter can be given now."""
@@ -111,7 +116,9 @@ class CausalTimeline(Timeline):
         return values
 
     def sums(self, values: Track, memory: Array, slow: bool) -> Track:
-        return self._remember(_decaying_sums(values, jnp.exp(-1 / _time_constant(memory)), self._recall(values[0])))
+        # Twice the memory, so that one side spans as many frames as two do.
+        pole = jnp.exp(-1 / (2 * _time_constant(memory)))
+        return self._remember(_decaying_sums(values, pole, self._recall(values[0])))
 
     def posteriors(self, logits: Logits, scores: ByChain) -> ByChain:
         transitions, belief = _probabilities(logits), self._recall(scores[:, 0])
