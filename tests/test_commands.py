@@ -1,4 +1,4 @@
-"""The commands other than `denoise`."""
+"""The commands other than `denoise`, and the cache that they share."""
 
 import json
 import re
@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
-from helpers import assert_refused, noisy_clip, run
+from helpers import agreement_db, assert_refused, noisy_clip, run
 from scipy import signal
 
 import jaxhmm
-from jaxhmm.cli import training_run
+from jaxhmm.cli import cache, training_run
 from jaxhmm.experiments import cmap_paper, map_paper
 from jaxhmm.io import spool
 from jaxhmm.io.speakers import read_sexes
@@ -141,3 +141,18 @@ def test_speaker_tables_as_people_save_them(text, tmp_path):
     assert read_sexes(table, [tmp_path / "x" / "a.wav", tmp_path / "b.wav"]) == ["female", "male"]
     with pytest.raises(ValueError, match="gives none"):
         read_sexes(table, [tmp_path / "y" / "a.wav"])
+
+
+def test_a_saved_program_gives_the_same_result_and_a_damaged_one_is_made_again(tmp_path, monkeypatch):
+    noisy = jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1, 12000), 5).waveform
+    soundfile.write(source := tmp_path / "in.wav", noisy, 12000, "FLOAT")
+    expected, files = jaxhmm.denoise(noisy, 12000, method="amap"), []
+    monkeypatch.setattr(cache, "_folder", lambda: tmp_path)
+    for damage in (False, True, False):
+        cache._program.cache_clear()
+        assert run("denoise", source, "-fo", tmp_path / "out.wav", "--method", "amap").code == 0
+        assert agreement_db(expected, soundfile.read(tmp_path / "out.wav")[0]) > 100
+        (saved,) = tmp_path.glob("jaxhmm-*")
+        files.append(saved.stat().st_ino)
+        saved.write_bytes(saved.read_bytes()[: -9 if damage else None])
+    assert files[0] == files[1] != files[2]

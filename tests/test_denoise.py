@@ -79,9 +79,11 @@ def test_a_jax_array_comes_back_as_one():
     assert_array_equal(result, denoise(NOISY, 16000))
 
 
-def test_results_hold_with_float64_enabled(x64):
-    for method in ("logmax", "map"):
-        assert metrics.snr(CLEAN, denoise(NOISY, 16000, method=method)) > 12
+@pytest.mark.parametrize("method", ["logmax", "map"])
+def test_results_hold_with_float64_enabled(method):
+    single = denoise(NOISY, 16000, method=method)
+    with jax.enable_x64():
+        assert agreement_db(single, denoise(NOISY, 16000, method=method)) > 60
 
 
 def test_the_limiter_keeps_peaks_under_the_ceiling_without_flattening_them():

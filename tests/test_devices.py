@@ -71,7 +71,7 @@ def corpus(tmp_path):
 
 def start(corpus, model, *options, devices=1):
     command = [sys.executable, "-m", "jaxhmm", "train", corpus, "-o", model, *OPTIONS, *options]
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"}
     return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
@@ -90,15 +90,16 @@ def finish(processes):
             process.kill()
 
 
-def test_two_processes_of_three_devices_train_the_model_that_one_device_does(corpus, tmp_path):
+def test_two_processes_of_three_devices_train_the_model_that_one_device_does(x64, corpus, tmp_path):
+    # In float32, rounding moves a frame to another cell of the quantiser, and the runs part.
     outcomes = finish(start_two(corpus, tmp_path / "shared", "--max-iterations", "4", devices=3))
     assert [code for _, code in outcomes] == [0, 0], outcomes
     assert run("train", corpus, "-o", tmp_path / "alone", *OPTIONS, "--max-iterations", 4).code == 0
     shared, alone = (jaxhmm.load(tmp_path / name) for name in ("shared", "alone"))
-    jax.tree.map(lambda found, expected: assert_allclose(found, expected, rtol=2e-3, atol=2e-3), shared, alone)
+    jax.tree.map(lambda found, expected: assert_allclose(found, expected, atol=1e-7), shared, alone)
 
 
-def test_a_lost_process_ends_in_an_error_and_a_usable_checkpoint(corpus, tmp_path):
+def test_a_lost_process_ends_in_an_error_and_a_usable_checkpoint(x64, corpus, tmp_path):
     model, checkpoint = tmp_path / "model", tmp_path / "model.checkpoint"
     first, second = start_two(corpus, model, "--max-iterations", "4")
     while not checkpoint.exists() and first.poll() is None:

@@ -113,6 +113,29 @@ def test_float32_matches_hmmlearn_on_long_sequences(chain):
     assert np.mean(markov.viterbi(*chain).path != oracles.viterbi(*chain)[1]) < 1e-3
 
 
+def test_lanes_are_exact_whether_or_not_the_chain_forgets(x64):
+    rng = np.random.default_rng(0)
+    initial, transitions = rng.dirichlet(np.ones(3)), 0.999 * np.eye(3) + 0.001 * rng.dirichlet(np.ones(3), 3)
+    # Strong evidence, evidence too weak to forget by, and stretches of both.
+    strength = np.array([np.full(6001, 9), np.full(6001, 0.02), np.where(np.arange(6001) // 700 % 2, 9, 0.02)])
+    tables, starts = strength[..., None] * rng.normal(size=(3, 6001, 3)), np.arange(6001) == 2500
+
+    def infer(scores):
+        slope = jax.grad(lambda scores: markov.filter(initial, transitions, scores, starts=starts).log_likelihood)
+        return *(run(initial, transitions, scores, starts=starts) for run in (markov.smooth, markov.viterbi)), slope(
+            scores
+        )
+
+    smoothed, decoded, slopes = jax.jit(jax.vmap(infer))(tables)
+    for row, scores in enumerate(tables):
+        parts = [(initial, transitions, part) for part in np.split(scores, [2500])]
+        posteriors, totals = zip(*(oracles.forward_backward(*part) for part in parts), strict=True)
+        assert_allclose(smoothed.posteriors[row], np.vstack(posteriors), atol=1e-8)
+        assert_allclose(slopes[row], np.vstack(posteriors), atol=1e-8)
+        assert_allclose(smoothed.log_likelihood[row], sum(totals), rtol=1e-11)
+        assert_array_equal(decoded.path[row], np.concatenate([oracles.viterbi(*part)[1] for part in parts]))
+
+
 @pytest.mark.parametrize("zeros", [False, True])
 def test_an_impossible_frame_gives_minus_infinity_and_no_nan(zeros):
     initial, transitions, scores = tiny_chain(0, zeros)

@@ -1,20 +1,26 @@
 """`jaxhmm denoise`."""
 
 import os
-from functools import partial
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from jaxhmm.cli.cache import enhance_from_cache
 from jaxhmm.cli.cluster import Part, parse_share
 from jaxhmm.cli.pipe import denoise_pipe
 from jaxhmm.cli.terminal import USER_ERRORS, Overwrite, check_free, complain, note, plain, progress_bar
-from jaxhmm.denoising.files import denoise_file, file_source, list_jobs
+from jaxhmm.denoising.files import Job, denoise_file, file_source, list_jobs
 from jaxhmm.denoising.methods import METHODS, check_method, open_model
 from jaxhmm.denoising.plan import Settings
 from jaxhmm.io.reading import is_audio
 from jaxhmm.limits import check_attenuation
+from jaxhmm.parallel import in_parallel
+
+SHORT_FILE_BYTES = 2**20
 
 
 def denoise(
@@ -63,22 +69,38 @@ def denoise(
         check_free(jobs[0].target, overwrite or skip_existing)
         plot_denoising(jobs[0].source, settings, plot)
 
-    failed = skipped = 0
+    outcomes = _run_jobs(jobs, settings, overwrite, skip_existing)
+    if len(jobs) > 1:
+        note(", ".join(f"{outcomes[outcome]} {outcome}" for outcome in ("written", "skipped", "failed")))
+    raise typer.Exit(outcomes["failed"] > 0)
+
+
+def _is_short(job: Job) -> bool:
+    return os.access(job.source, os.R_OK) and job.source.stat().st_size < SHORT_FILE_BYTES
+
+
+def _run_jobs(jobs: Sequence[Job], settings: Settings, overwrite: bool, skip_existing: bool) -> Counter[str]:
+    """Count the files written, skipped and failed. Short files share the cores, as a long one's blocks do."""
+    outcomes = Counter[str]()
     with progress_bar() as bar:
         task = bar.add_task("", total=len(jobs))
-        for index, job in enumerate(jobs):
-            bar.update(task, description=plain(job.source.name), completed=index)
+
+        def attempt(job: Job) -> str | Exception:
+            def show(share: float) -> None:
+                bar.update(task, description=plain(job.source.name), completed=outcomes.total() + share)
+
             try:
                 if skip_existing and job.target.is_file():
-                    skipped += 1
-                    continue
+                    return "skipped"
                 check_free(job.target, overwrite)
-                denoise_file(
-                    job, settings, partial(lambda share, done: bar.update(task, completed=done + share), done=index)
-                )
+                denoise_file(job, settings, enhance_from_cache, show)
             except USER_ERRORS as error:
-                failed += 1
-                complain(error)
-    if len(jobs) > 1:
-        note(f"{len(jobs) - failed - skipped} written, {skipped} skipped, {failed} failed")
-    raise typer.Exit(failed > 0)
+                return error
+            return "written"
+
+        for short, alike in groupby(jobs, _is_short):
+            for outcome in in_parallel(attempt, alike) if short else map(attempt, alike):
+                if isinstance(outcome, Exception):
+                    complain(outcome)
+                outcomes["failed" if isinstance(outcome, Exception) else outcome] += 1
+    return outcomes

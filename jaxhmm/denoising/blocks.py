@@ -29,6 +29,11 @@ class Source:
         """The power of two that brings the peak near 1, so that float32 serves any level."""
         return 2.0 ** -int(np.clip(np.frexp(self.peak)[1], -1000, 1000))
 
+    @property
+    def scaling_type(self) -> type:
+        """The narrowest type that holds the samples both before and after scaling."""
+        return np.float32 if 1e-30 < self.scale < 1e30 else np.float64
+
 
 def survey(chunks: Iterable[Chunk], rate: int, channels: int, name: str = "audio") -> Source:
     """Read the audio once, to check and measure it. A short recording is then kept in memory."""
@@ -62,7 +67,7 @@ def blocks(source: Source, hop: int, margin_frames: int) -> Iterator[Block]:
                 context, samples = samples[size - 2 * margin :], np.zeros_like(samples)
                 samples[: 2 * margin], start, filled = context, start + size - 2 * margin, 2 * margin
             taken, chunk = chunk[: size - filled], chunk[size - filled :]
-            np.ldexp(taken, int(np.log2(source.scale)), out=samples[filled : filled + len(taken)])
+            np.multiply(taken, source.scale, out=samples[filled : filled + len(taken)], dtype=source.scaling_type)
             filled += len(taken)
     if filled:
         yield Block(samples, start, slice(margin if start else 0, filled))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxhmm.denoising.blocks import Source, survey
 from jaxhmm.denoising.plan import Settings, make_plan
-from jaxhmm.denoising.running import Task, run_tasks
+from jaxhmm.denoising.running import Program, Task, run_tasks
 from jaxhmm.io.reading import Chunk, find_audio, open_audio
 from jaxhmm.io.writing import can_write, format_like, write_audio
 
@@ -24,7 +24,7 @@ def file_source(path: Path) -> Source:
     return survey(audio, audio.rate, audio.channels)
 
 
-def denoise_file(job: Job, settings: Settings, progress: Callable[[float], object] | None = None) -> None:
+def denoise_file(job: Job, settings: Settings, program: Program, progress: Callable[[float], object]) -> None:
     """Write a clean copy in the source's rate, channels, length and sample format. `progress` gets the share done."""
     audio = open_audio(job.source)
     format_like(audio, job.target)  # refuse a wrong suffix before the long part
@@ -32,10 +32,9 @@ def denoise_file(job: Job, settings: Settings, progress: Callable[[float], objec
     format, plan = format_like(audio, job.target, source.length), make_plan(source, settings)
 
     def chunks() -> Iterator[Chunk]:
-        for _, start, chunk in run_tasks([Task(source, plan, format.ceiling)]):
+        for _, start, chunk in run_tasks([Task(source, plan, format.ceiling)], program):
             yield chunk
-            if progress:
-                progress((start + len(chunk)) / source.length)
+            progress((start + len(chunk)) / source.length)
 
     write_audio(job.target, chunks(), format)
 

@@ -1,6 +1,6 @@
 """Enhancing the blocks of recordings: one to a thread on a CPU, and many in one call on an accelerator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -25,6 +25,7 @@ MARGINS = {ARHMM: 48, LogMaxHMM: 256}
 ACCELERATOR_VALUES = 2**26  # samples times channels in one call
 
 Samples = Float[Array, "block samples channel"]
+Program = Callable[[Samples, Plan, int], Samples]  # `enhance_blocks`, or a saved form of it
 Group = list[tuple[int, Block]]  # blocks of one shape, each with the index of its task
 
 
@@ -71,7 +72,7 @@ def _groups(tasks: Sequence[Task]) -> Iterator[Group]:
             yield group
 
 
-def _run_group(tasks: Sequence[Task], group: Group) -> list[Piece]:
+def _run_group(program: Program, tasks: Sequence[Task], group: Group) -> list[Piece]:
     # Repeating the last block, up to a power of 4, bounds the number of compilations.
     padded = group + group[-1:] * (4 ** -(-(len(group) - 1).bit_length() // 2) - len(group))
     samples, noise, level = jax.tree.map(
@@ -79,16 +80,16 @@ def _run_group(tasks: Sequence[Task], group: Group) -> list[Piece]:
         *((block.samples, tasks[index].plan.noise, tasks[index].plan.level) for index, block in padded),
     )
     source, plan, _ = tasks[group[0][0]]
-    waveforms, pieces = np.asarray(enhance_blocks(samples, plan._replace(noise=noise, level=level), source.rate)), []
+    waveforms, pieces = np.asarray(program(samples, plan._replace(noise=noise, level=level), source.rate)), []
     for (index, block), waveform in zip(group, waveforms, strict=False):
         source, _, ceiling = tasks[index]
-        clean = np.multiply(waveform, 1 / source.scale, dtype=np.float32 if 1e-30 < source.scale < 1e30 else float)
+        clean = np.multiply(waveform, 1 / source.scale, dtype=source.scaling_type)
         clean = clean if ceiling is None else limited(clean, ceiling, source.rate)
         pieces.append(Piece(index, block.start + block.own.start, clean[block.own]))
     return pieces
 
 
-def run_tasks(tasks: Sequence[Task]) -> Iterator[Piece]:
+def run_tasks(tasks: Sequence[Task], program: Program = enhance_blocks) -> Iterator[Piece]:
     """Clean recordings that share their rate and settings. The pieces of each come in order."""
-    for pieces in in_parallel(partial(_run_group, tasks), _groups(tasks)):
+    for pieces in in_parallel(partial(_run_group, program, tasks), _groups(tasks)):
         yield from pieces

@@ -54,20 +54,16 @@ def _program(layout: Passes, parameters: tuple[bytes, ...], rate: int, channels:
     """Compile the parameters in, and pack the carry in one array: a step is short, so each argument counts."""
     templates, structure = jax.tree.flatten(untrained(layout))
     leaves = (np.frombuffer(raw, np.float32).reshape(t.shape) for raw, t in zip(parameters, templates, strict=True))
-    advance, framing = partial(_advance, structure.unflatten(leaves), rate=rate), FRAMING.at_rate(rate)
-    hop, spectrum = (
-        np.zeros((framing.hop, channels), np.float32),
-        np.zeros((channels, 1, framing.num_bins, 2), np.float32),
-    )
-    shapes, carry_structure = jax.tree.flatten(
-        jax.eval_shape(advance, _Carry(hop, spectrum, spectrum, None), hop, 0.0)[0]
-    )
+    advance, framing = partial(_advance, jax.tree.unflatten(structure, leaves), rate=rate), FRAMING.at_rate(rate)
+    hop = jnp.zeros((framing.hop, channels), jnp.float32)
+    spectrum = jnp.zeros((channels, 1, framing.num_bins, 2), jnp.float32)
+    shapes, tree = jax.tree.flatten(jax.eval_shape(advance, _Carry(hop, spectrum, spectrum, None), hop, 0.0)[0])
     edges = np.cumsum([shape.size for shape in shapes])
 
     @jax.jit
     def step(packed: Array, hops: Array, limit: Array) -> tuple[Array, Array]:
         parts = (part.reshape(like.shape) for part, like in zip(jnp.split(packed, edges[:-1]), shapes, strict=True))
-        carry, clean = advance(carry_structure.unflatten(parts), hops, limit)
+        carry, clean = advance(jax.tree.unflatten(tree, parts), hops, limit)
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(carry)]), clean
 
     return _Program(jax.device_put(np.zeros(edges[-1], np.float32)), step)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxhmm.markov import lanes
 from jaxhmm.markov.chain import Chain, make_chain
@@ -22,6 +22,11 @@ class Decoded(NamedTuple):
     log_probability: Float[Array, ""]  # log p(most likely path, y)
 
 
+def _reach(linked: Bool[Array, " time"], like: Array) -> Float[Array, " time"]:
+    """The bound of a clamp that zeroes what crosses no link. XLA does not vectorise a `where` that differs by lane."""
+    return jnp.where(linked, jnp.inf, 0).astype(like.dtype)
+
+
 def _extend(log_transitions: Array, best: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
     scores, reach = frame
     # Without the shift, totals outgrow the differences that float32 must resolve.
@@ -32,9 +37,7 @@ def _extend(log_transitions: Array, best: Array, frame: tuple[Array, Array]) -> 
 
 def _best_so_far(chain: Chain) -> tuple[Float[Array, "time state"], Float[Array, ""]]:
     """Score the best path into each state, relative to the frame before, and the best path overall."""
-    # A clamp to 0 starts each sequence afresh; XLA does not vectorise a `where` that differs from lane to lane.
-    reach = jnp.where(chain.linked, jnp.inf, 0).astype(chain.scores.dtype)
-    start, frames = jnp.zeros_like(chain.scores[0]), (chain.scores, reach)
+    start, frames = jnp.zeros_like(chain.scores[0]), (chain.scores, _reach(chain.linked, chain.scores))
     best = lanes.scan(lanes.Recursion(_extend, in_logs=True), safe_log(chain.transitions), start, frames)
     # The shifts are constants, so a sequence's last frame carries the gradient of its whole path.
     steps = max_over(jnp.where(chain.continues[:, None], lax.stop_gradient(best), best), 1)[:, 0] + chain.shifts
@@ -54,7 +57,7 @@ def _trace_back(chain: Chain, merits: Float[Array, "time state"]) -> Int[Array, 
         lanes.Recursion(_step_back, reverse=True),
         arrivals,
         jnp.zeros((), int),
-        (merits, jnp.where(chain.continues, jnp.inf, 0).astype(merits.dtype)),
+        (merits, _reach(chain.continues, merits)),
     )
 
 

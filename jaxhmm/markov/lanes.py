@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Shaped
 
 LANE, WARM_UP = 304, 48  # frames; rows a power of two apart would compete for the cache
-FEWEST_LANES = 16  # fewer do not repay their compilation
+FEWEST_LANES, MOST_LANES = 16, 1024  # fewer do not repay their compilation, and each repair looks at all
 ROUNDINGS = 32  # by which two values may differ and be the same
 
 Outputs = Shaped[Array, "time ..."]
@@ -32,6 +33,12 @@ class Recursion(NamedTuple):
         return lax.scan(partial(self.step, constants), start, frames, reverse=self.reverse)
 
 
+class _Lanes(NamedTuple):
+    begins: Shaped[Array, "lane ..."]
+    ends: Shaped[Array, "lane ..."]
+    outputs: Shaped[Array, "lane time ..."]
+
+
 def scan(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
     """Return the output at each frame."""
     if len(jax.tree.leaves(frames)[0]) < FEWEST_LANES * LANE:
@@ -42,44 +49,61 @@ def scan(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Out
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _in_lanes(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
     count, backwards = len(jax.tree.leaves(frames)[0]), recursion.reverse
-    lanes, spare = -(-count // LANE), -count % LANE
-    order = jnp.arange(lanes)[:: -1 if backwards else 1]
-    together = jax.vmap(partial(recursion.step, constants))
+    length = max(LANE, count // MOST_LANES | 1)
+    spare = -count % length
 
     def cut(leaf: Array) -> Array:
         padding = [(spare, 0) if backwards else (0, spare)] + [(0, 0)] * (leaf.ndim - 1)
-        return jnp.pad(leaf, padding).reshape(lanes, LANE, *leaf.shape[1:])
+        return jnp.pad(leaf, padding).reshape(-1, length, *leaf.shape[1:])
 
-    def handed_on(ends: Array) -> Array:
-        return jnp.roll(ends, -1 if backwards else 1, axis=0).at[order[0]].set(start)
+    frames = jax.tree.map(cut, frames)
+    starts = jnp.broadcast_to(start, ((count + spare) // length, *start.shape))
+    guesses = _handed_on(_run_all(recursion, constants, starts, frames, length - WARM_UP).ends, start, backwards)
+    lanes = _repaired(recursion, constants, start, frames, _run_all(recursion, constants, guesses, frames, 0))
+    outputs = lanes.outputs.reshape(-1, *lanes.outputs.shape[2:])
+    return outputs[spare:] if backwards else outputs[:count]
 
-    def wrong(begins: Array, ends: Array) -> Bool[Array, " lane"]:
-        tolerance = ROUNDINGS * jnp.finfo(start.dtype).eps if jnp.issubdtype(start.dtype, jnp.floating) else 0
-        close = jnp.isclose(begins, handed_on(ends), tolerance, tolerance * recursion.in_logs, equal_nan=True)
-        return ~close.reshape(lanes, -1).all(1)
 
-    def repair(lanes: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        begins, ends, outputs = lanes
-        lane = order[wrong(begins, ends)[order].argmax()]
-        begin = handed_on(ends)[lane]
-        end, output = recursion.run(constants, begin, jax.tree.map(lambda leaf: leaf[lane], frames))
-        return begins.at[lane].set(begin), ends.at[lane].set(end), outputs.at[lane].set(output)
+def _handed_on(ends: Array, start: Array, backwards: bool) -> Array:
+    """What each lane should begin with."""
+    return jnp.concatenate([ends[1:], start[None]] if backwards else [start[None], ends[:-1]])
+
+
+def _run_all(recursion: Recursion, constants: Any, begins: Array, frames: Any, skip: int) -> _Lanes:
+    """Step through all lanes, but for their first `skip` frames. Indexing in place spares `scan`'s transposes."""
+    length = jax.tree.leaves(frames)[0].shape[1]
+
+    def step(values: Array, time: ArrayLike) -> tuple[Array, Array]:
+        frame = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, time, 1, keepdims=False), frames)
+        return jax.vmap(partial(recursion.step, constants))(values, frame)
 
     def advance(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        time = LANE - 1 - done if backwards else done
-        values, output = together(
-            carry[0], jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, time, 1, False), frames)
-        )
+        time = length - 1 - done if recursion.reverse else done
+        values, output = step(carry[0], time)
         return values, lax.dynamic_update_index_in_dim(carry[1], output, time, 1)
 
-    frames, values = jax.tree.map(cut, frames), jnp.broadcast_to(start, (lanes, *start.shape))
-    like = jax.eval_shape(together, values, jax.tree.map(lambda leaf: leaf[:, 0], frames))[1]
-    outputs = jnp.zeros((lanes, LANE, *like.shape[1:]), like.dtype)
-    begins = handed_on(lax.fori_loop(LANE - WARM_UP, LANE, advance, (values, outputs))[0])
-    first_run = begins, *lax.fori_loop(0, LANE, advance, (begins, outputs))
-    *_, outputs = lax.while_loop(lambda lanes: wrong(*lanes[:2]).any(), repair, first_run)
-    outputs = outputs.reshape(lanes * LANE, *outputs.shape[2:])
-    return outputs[spare:] if backwards else outputs[:count]
+    output = jax.eval_shape(step, begins, 0)[1]
+    outputs = jnp.zeros((len(begins), length, *output.shape[1:]), output.dtype)
+    return _Lanes(begins, *lax.fori_loop(skip, length, advance, (begins, outputs)))
+
+
+def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Any, lanes: _Lanes) -> _Lanes:
+    """Run again, in order, each lane that did not begin where the one before it ends."""
+    order = jnp.arange(len(lanes.ends))[:: -1 if recursion.reverse else 1]
+    tolerance = ROUNDINGS * jnp.finfo(start.dtype).eps if jnp.issubdtype(start.dtype, jnp.floating) else 0
+
+    def wrong(lanes: _Lanes) -> Bool[Array, " lane"]:
+        wanted = _handed_on(lanes.ends, start, recursion.reverse)
+        close = jnp.isclose(lanes.begins, wanted, tolerance, tolerance * recursion.in_logs, equal_nan=True)
+        return ~close.reshape(len(order), -1).all(1)
+
+    def repair(lanes: _Lanes) -> _Lanes:
+        lane = order[wrong(lanes)[order].argmax()]
+        begin = _handed_on(lanes.ends, start, recursion.reverse)[lane]
+        again = _Lanes(begin, *recursion.run(constants, begin, jax.tree.map(lambda leaf: leaf[lane], frames)))
+        return jax.tree.map(lambda old, new: old.at[lane].set(new), lanes, again)
+
+    return lax.while_loop(lambda lanes: wrong(lanes).any(), repair, lanes)
 
 
 @_in_lanes.defjvp

@@ -14,6 +14,7 @@ from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.parallel import in_parallel, on_cpu
 from jaxhmm.training.batch import Batch
 
+CPU_SCORES = 2**21  # frames times components at once: enough for several cores, and no more than a cache holds
 AXIS = "rows"
 SPLIT, SHARED = PartitionSpec(AXIS), PartitionSpec()
 
@@ -22,8 +23,9 @@ def sum_rows(function: Callable[[ARHMM, Batch], Any], model: ARHMM, batch: Batch
     """Sum `function(model, row)` over a batch's rows, which are split among the devices of any `mesh`."""
 
     def local_sum(model: ARHMM, rows: Batch) -> Any:
-        # One row fits a CPU's cache; an accelerator wants all of them at once.
-        each = lax.map(lambda row: function(model, row), rows, batch_size=None if on_cpu() else len(rows.mask))
+        count, length = rows.mask.shape
+        at_once = min(count, CPU_SCORES // (length * model.weights.size)) if on_cpu() else count
+        each = lax.map(lambda row: function(model, row), rows, batch_size=at_once if at_once > 1 else None)
         return jax.tree.map(lambda leaf: leaf.sum(0), each)
 
     if mesh is None:
