@@ -43,15 +43,14 @@ def test_the_noise_is_found_in_a_recording_that_opens_with_speech():
     assert found > given - 0.3
 
 
-def test_the_snr_peaks_near_iteration_3_and_cl_cmap_beats_cl_iwf():
+def test_the_snr_peaks_near_iteration_3_and_codewords_lower_the_distortion():
     (clean, noisy, sample), speech = noisy_clip(), jaxhmm.load("ar-16k")
     noise = jaxhmm.fit_noise(sample, speech.framing)
-    assert best_iteration(noisy, clean, speech, noise, jaxhmm.MAP(), up_to=5).iterations in (3, 4)
-    cmap, iwf = (
-        jaxhmm.enhance(noisy, speech, noise, kind(clean_encoded=True), clean=clean)
-        for kind in (jaxhmm.CMAP, jaxhmm.IWF)
-    )
-    assert metrics.snr(clean, cmap.waveform) > metrics.snr(clean, iwf.waveform)
+    best = best_iteration(noisy, clean, speech, noise, jaxhmm.MAP(), up_to=5)
+    assert best.iterations in (3, 4)
+    others = (jaxhmm.enhance(noisy, speech, noise, jaxhmm.CMAP(2, bound), clean=clean) for bound in (False, True))
+    plain, cmap, bound = (metrics.itakura_saito(clean, r.waveform, 16000, gains=False) for r in (best, *others))
+    assert plain > cmap > bound
 
 
 def switching_noise(seed, size):
