@@ -105,6 +105,13 @@ def test_blocks_match_the_whole_recording(method):
     assert agreement_db(whole, denoise(noisy, 16000, method=method, noise=None if logmax else sample)) > 60
 
 
+@pytest.mark.parametrize("silence", [700, 16_000, 600_001])
+def test_an_opening_silence_changes_next_to_nothing(silence):
+    result = denoise(np.pad(NOISY, (silence, 0)), 16000)
+    assert not result[: silence - 512].any()
+    assert agreement_db(denoise(NOISY, 16000), result[silence:]) > 35
+
+
 def test_lengths_share_compilations():
     denoise(NOISY, 16000), denoise(NOISY, 16000, method="map")
     with counting_traces() as traces:

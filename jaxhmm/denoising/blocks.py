@@ -23,6 +23,7 @@ class Source:
     channels: int
     length: int
     peak: float
+    onset: int  # the samples of digital silence that it opens with
 
     @property
     def scale(self) -> float:
@@ -37,12 +38,15 @@ class Source:
 
 def survey(chunks: Iterable[Chunk], rate: int, channels: int, name: str = "audio") -> Source:
     """Read the audio once, to check and measure it. A short recording is then kept in memory."""
-    length, largest, kept = 0, 0.0, []
+    length, largest, onset, kept = 0, 0.0, 0, []
     for chunk in chunks:
-        length, largest = length + len(chunk), max(largest, peak(chunk, name))
+        silent, largest = largest == 0, max(largest, peak(chunk, name))
+        if silent and largest:
+            onset = length + int((chunk != 0).argmax()) // channels
+        length += len(chunk)
         if length * channels <= BLOCK_VALUES:
             kept.append(chunk)
-    return Source(kept if length * channels <= BLOCK_VALUES else chunks, rate, channels, length, largest)
+    return Source(kept if length * channels <= BLOCK_VALUES else chunks, rate, channels, length, largest, onset)
 
 
 class Block(NamedTuple):
@@ -53,21 +57,25 @@ class Block(NamedTuple):
     own: slice  # the samples that this block answers for; the rest are context
 
 
-def blocks(source: Source, hop: int, margin_frames: int) -> Iterator[Block]:
-    """Cut blocks that each see `margin_frames` of context on both sides, and begin on a whole frame."""
-    sizes = [frames * hop for frames in BLOCK_FRAMES if frames > 2 * margin_frames or source.length <= frames * hop]
+def blocks(source: Source, hop: int, margin_frames: int, lead: int = 0) -> Iterator[Block]:
+    """Cut blocks that each see `margin_frames` of context on both sides, and begin on a whole frame.
+
+    Frames are counted from `lead` samples before the recording.
+    """
+    length = lead + source.length
+    sizes = [frames * hop for frames in BLOCK_FRAMES if frames > 2 * margin_frames or length <= frames * hop]
     affordable = [size for size in sizes if size * source.channels <= BLOCK_VALUES] or sizes[:1]
-    size = next((size for size in affordable if source.length <= size), affordable[-1])
-    margin, start, filled = margin_frames * hop, 0, 0
+    size = next((size for size in affordable if length <= size), affordable[-1])
+    margin, start, filled, first = margin_frames * hop, -lead, lead, lead
     samples = np.zeros((size, source.channels), np.float32)
     for chunk in source.chunks:
         while len(chunk):
             if filled == size:
-                yield Block(samples, start, slice(margin if start else 0, size - margin))
+                yield Block(samples, start, slice(first, size - margin))
                 context, samples = samples[size - 2 * margin :], np.zeros_like(samples)
-                samples[: 2 * margin], start, filled = context, start + size - 2 * margin, 2 * margin
+                samples[: 2 * margin], start, filled, first = context, start + size - 2 * margin, 2 * margin, margin
             taken, chunk = chunk[: size - filled], chunk[size - filled :]
             np.multiply(taken, source.scale, out=samples[filled : filled + len(taken)], dtype=source.scaling_type)
             filled += len(taken)
     if filled:
-        yield Block(samples, start, slice(margin if start else 0, filled))
+        yield Block(samples, start, slice(first, filled))

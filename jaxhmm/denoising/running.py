@@ -13,6 +13,8 @@ from jaxhmm.denoising.blocks import Block, Source, blocks
 from jaxhmm.denoising.plan import Plan
 from jaxhmm.denoising.samples import limited
 from jaxhmm.estimators.causal import Causal
+from jaxhmm.estimators.logmax.estimator import LogMax
+from jaxhmm.estimators.logmax.timeline import GRID
 from jaxhmm.estimators.pipeline import enhance
 from jaxhmm.io.reading import Chunk
 from jaxhmm.models.arhmm import ARHMM
@@ -58,15 +60,19 @@ def enhance_blocks(samples: Samples, plan: Plan, rate: int) -> Samples:
     return map_rows(one, samples, plan.noise, plan.level)
 
 
-def _groups(tasks: Sequence[Task]) -> Iterator[Group]:
-    def cut(index: int) -> Iterator[tuple[int, Block]]:
-        source, plan, _ = tasks[index]
-        margin = MARGINS[type(plan.speech)] * (2 if isinstance(plan.estimator, Causal) else 1)
-        for block in blocks(source, plan.speech.framing.at_rate(source.rate).hop, margin):
-            yield index, block
+def _cut(task: Task) -> Iterator[Block]:
+    source, (speech, _, estimator, *_), _ = task
+    hop = speech.framing.at_rate(source.rate).hop
+    margin = MARGINS[type(speech)] * (2 if isinstance(estimator, Causal) else 1)
+    # Where frames fall can tip a doubtful word, so an opening silence must not move them.
+    aligned = isinstance(estimator, LogMax) and source.onset >= 2 * hop
+    return blocks(source, hop, margin, lead=-source.onset % (GRID * hop) if aligned else 0)
 
+
+def _groups(tasks: Sequence[Task]) -> Iterator[Group]:
     order = sorted(range(len(tasks)), key=lambda index: (tasks[index].source.channels, tasks[index].source.length))
-    for shape, alike in groupby((item for index in order for item in cut(index)), lambda item: item[1].samples.shape):
+    numbered = ((index, block) for index in order for block in _cut(tasks[index]))
+    for shape, alike in groupby(numbered, lambda item: item[1].samples.shape):
         size = 1 if on_cpu() else 4 ** int(np.log2(max(ACCELERATOR_VALUES / np.prod(shape), 1)) / 2)
         while group := list(islice(alike, size)):
             yield group
