@@ -1,4 +1,7 @@
-"""MAP, CMAP and a Baum step against NumPy + hmmlearn doing the same work, after checking that they agree."""
+"""MAP, CMAP and a Baum step against NumPy + hmmlearn doing the same work, after checking that they agree.
+
+`denoise` also measures the speech's level, which the other two are given.
+"""
 
 import jax
 import numpy as np
@@ -21,7 +24,13 @@ def enhancement(name, estimator):
     arguments = (noisy, *jax.device_get((model, noise)), estimator.iterations, isinstance(estimator, jaxhmm.CMAP))
     waveform = jax.jit(lambda *models: jaxhmm.enhance(*models, estimator, level=level).waveform)
     assert jaxhmm.metrics.snr(reference.enhance(*arguments), waveform(noisy, model, noise)) > 40
-    return race(lambda: np.asarray(waveform(noisy, model, noise)), lambda: reference.enhance(*arguments))
+    whole, in_blocks, peer = race(
+        lambda: np.asarray(waveform(noisy, model, noise)),
+        lambda: jaxhmm.denoise(noisy, rate, method=estimator, model=model, noise=noise),
+        lambda: reference.enhance(*arguments),
+    )
+    work = f"{type(estimator).__name__}, `{name}`, {estimator.iterations} iterations"
+    return {f"{work}, by `denoise`": (in_blocks, peer), f"{work}, by `enhance`": (whole, peer)}
 
 
 def baum(name):
@@ -39,9 +48,9 @@ def baum(name):
 
 if __name__ == "__main__":
     times = {
-        "MAP, `ar-8k`, 6 iterations": enhancement("ar-8k", jaxhmm.MAP(6)),
-        "MAP, `ar-16k`, 3 iterations": enhancement("ar-16k", jaxhmm.MAP(3)),
-        "CMAP, `ar-16k`, 2 iterations": enhancement("ar-16k", jaxhmm.CMAP(2)),
+        **enhancement("ar-8k", jaxhmm.MAP(6)),
+        **enhancement("ar-16k", jaxhmm.MAP(3)),
+        **enhancement("ar-16k", jaxhmm.CMAP(2)),
         "Baum step, `ar-8k`": baum("ar-8k"),
         "Baum step, `ar-16k`": baum("ar-16k"),
     }

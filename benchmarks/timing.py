@@ -10,19 +10,30 @@ from jaxhmm import clips
 from jaxhmm.experiments.report import table
 
 
+SPIN_SECONDS = 0.12
+
+
 def seconds(function):
     start = time.perf_counter()
     jax.block_until_ready(function())
     return time.perf_counter() - start
 
 
+def _settled(function):
+    """Time a call that begins once the previous contestant's BLAS threads have stopped spinning."""
+    start = time.perf_counter()
+    while time.perf_counter() - start < SPIN_SECONDS:
+        seconds(function)
+    return seconds(function)
+
+
 def race(*functions, rounds=9, budget=10.0):
     """Return each function's median time, warm. They take turns, so that a busy moment costs all alike."""
     for function in functions:
         seconds(function)
-    times = []
-    while len(times) < 3 or (len(times) < rounds and np.sum(times) < budget):
-        times.append([seconds(function) for function in functions])
+    times, deadline = [], time.perf_counter() + budget
+    while len(times) < 3 or (len(times) < rounds and time.perf_counter() < deadline):
+        times.append([_settled(function) for function in functions])
     return np.median(times, axis=0)
 
 

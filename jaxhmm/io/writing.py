@@ -59,9 +59,7 @@ def format_like(source: AudioFile, target: Path, num_samples: int = 0) -> Format
         raise ValueError(f"cannot write {target}: its suffix is not one of {' '.join(sorted(CONTAINERS))}")
     container = (suffix == source.path.suffix.lower() and source.container) or CONTAINERS[suffix]
     wanted = ["OPUS"] if suffix == ".opus" else [source.encoding, *["PCM_24"] * (source.encoding in BYTES), "PCM_16"]
-    encoding = next(
-        (name for name in wanted if name in soundfile.available_subtypes(container) and "MPEG" not in name), None
-    )
+    encoding = next((name for name in wanted if soundfile.check_format(container, name) and "MPEG" not in name), None)
     encoding = encoding or soundfile.default_subtype(container)
     if num_samples * source.channels * BYTES.get(encoding, 2) > 2**32 - 2**16:
         if container == "AIFF":
