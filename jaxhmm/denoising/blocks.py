@@ -11,7 +11,8 @@ from jaxhmm.io.reading import Chunk
 
 # XLA's scratch space for a larger block passes 32 MiB, which glibc maps afresh for every call.
 BLOCK_FRAMES = (512, 2048)
-BLOCK_VALUES = 2**21  # samples times channels; larger blocks are used only to outweigh their margins
+BLOCK_VALUES = 2**19  # samples times channels; larger blocks are used only to outweigh their margins
+KEPT_VALUES = 2**21
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ def survey(chunks: Iterable[Chunk], rate: int, channels: int, name: str = "audio
         if silent and largest:
             onset = length + int((chunk != 0).argmax()) // channels
         length += len(chunk)
-        if length * channels <= BLOCK_VALUES:
+        if length * channels <= KEPT_VALUES:
             kept.append(chunk)
-    return Source(kept if length * channels <= BLOCK_VALUES else chunks, rate, channels, length, largest, onset)
+    return Source(kept if length * channels <= KEPT_VALUES else chunks, rate, channels, length, largest, onset)
 
 
 class Block(NamedTuple):
