@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jaxhmm.cli import demo, denoise, info, score, tables, train, verify
+from jaxhmm.cli import demo, denoise, info, memory, score, tables, train, verify
 from jaxhmm.cli.cache import cache_compilations
 from jaxhmm.cli.terminal import USER_ERRORS, complain
 
@@ -25,6 +25,7 @@ def main() -> None:
     # Unwind on a polite kill as on Ctrl-C, so that unfinished files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     cache_compilations()
+    memory.release_regularly()
     try:
         app()
     except USER_ERRORS as error:

@@ -14,6 +14,7 @@ import platformdirs
 from jaxtyping import Array
 
 import jaxhmm
+from jaxhmm.cli import memory
 from jaxhmm.denoising.plan import Plan
 from jaxhmm.denoising.running import Samples, enhance_blocks
 from jaxhmm.io.atomic import replacing
@@ -53,13 +54,17 @@ def _program(folder: Path, structure: jax.tree_util.PyTreeDef, shapes: tuple, ra
     sources = b"".join(path.read_bytes() for path in sorted(Path(jaxhmm.__file__).parent.rglob("*.py")))
     facts = ascii((structure, shapes, rate, x64, jax.__version__, jax.default_backend()))
     path = folder / f"jaxhmm-{_digest(sources + facts.encode()).decode()}"
+    arguments = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
     check, _, data = (path.read_bytes() if os.access(path, os.R_OK) else b"").partition(b"\n")
     if check != _digest(data):
         flat = jax.jit(lambda *leaves: enhance_blocks(*structure.unflatten(leaves), rate))
-        data = bytes(jax.export.export(flat)(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).serialize())
+        data = bytes(jax.export.export(flat)(*arguments).serialize())
         with contextlib.suppress(OSError), replacing(path) as partial:
             partial.write_bytes(_digest(data) + b"\n" + data)
-    return jax.jit(jax.export.deserialize(bytearray(data)).call)
+    memory.release()
+    program = jax.jit(jax.export.deserialize(bytearray(data)).call).lower(*arguments).compile()
+    memory.release()
+    return program
 
 
 def enhance_from_cache(samples: Samples, plan: Plan, rate: int) -> Array:

@@ -12,7 +12,7 @@ from jaxhmm.io.reading import Chunk, mono_at, open_audio
 
 Item = TypeVar("Item")
 
-IN_MEMORY_BYTES = 2**27
+IN_MEMORY_BYTES = 2**26
 UTTERANCE_SECONDS = 40  # longer recordings are cut, roughly here
 
 

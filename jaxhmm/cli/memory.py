@@ -1,0 +1,37 @@
+"""Handing freed memory back to the system.
+
+glibc keeps what each thread frees, and XLA has many threads: compiling leaves some 250 MB behind, and a long run
+slowly gathers more.
+"""
+
+import ctypes
+import os
+import threading
+import time
+from functools import cache
+
+RELEASE_SECONDS = 1
+M_ARENA_MAX = -8  # from malloc.h
+
+_libc = ctypes.CDLL(None) if os.name == "posix" else None
+_IS_GLIBC = hasattr(_libc, "malloc_trim")
+
+
+def release() -> None:
+    """Release what is free now."""
+    if _libc and _IS_GLIBC:
+        _libc.malloc_trim(0)
+
+
+def _keep_releasing() -> None:
+    while True:
+        time.sleep(RELEASE_SECONDS)
+        release()
+
+
+@cache
+def release_regularly() -> None:
+    """Release for as long as the process runs. Threads share one heap, since only the first is released whole."""
+    if _libc and _IS_GLIBC:
+        _libc.mallopt(M_ARENA_MAX, 1)
+        threading.Thread(target=_keep_releasing, daemon=True).start()
