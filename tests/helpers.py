@@ -95,7 +95,7 @@ def run(*arguments):
     with (
         mock.patch.object(sys, "argv", ["jaxhmm", *map(str, arguments)]),
         mock.patch("signal.signal"),
-        mock.patch("jaxhmm.cli.memory.release_regularly"),
+        mock.patch("jaxhmm.cli.memory._IS_GLIBC", False),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
     ):

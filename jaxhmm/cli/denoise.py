@@ -11,6 +11,7 @@ import typer
 
 from jaxhmm.cli.cache import enhance_from_cache
 from jaxhmm.cli.cluster import Part, parse_share
+from jaxhmm.cli.memory import share_one_heap
 from jaxhmm.cli.pipe import denoise_pipe
 from jaxhmm.cli.terminal import USER_ERRORS, Overwrite, check_free, complain, note, plain, progress_bar
 from jaxhmm.denoising.files import Job, denoise_file, file_source, list_jobs
@@ -58,6 +59,8 @@ def denoise(
 
     into_folder = len(inputs) > 1 or inputs[0].is_dir() or Path(output).is_dir() or output.endswith(("/", os.sep))
     jobs = parse_share(part).of(list_jobs(inputs, Path(output), into_folder))
+    if not all(map(_is_short, jobs)):
+        share_one_heap()
     known_noise = None if noise is None else file_source(noise) if is_audio(noise) else open_model(noise)
     settings = Settings(method, None if model is None else open_model(model), known_noise, causal, max_attenuation)
     if plot:

@@ -31,7 +31,12 @@ def _keep_releasing() -> None:
 
 @cache
 def release_regularly() -> None:
-    """Release for as long as the process runs. Threads share one heap, since only the first is released whole."""
+    """Release for as long as the process runs."""
+    if _libc and _IS_GLIBC:
+        threading.Thread(target=_keep_releasing, daemon=True).start()
+
+
+def share_one_heap() -> None:
+    """Keep all threads to the first heap, the only one that is released whole. It slows compilation by a third."""
     if _libc and _IS_GLIBC:
         _libc.mallopt(M_ARENA_MAX, 1)
-        threading.Thread(target=_keep_releasing, daemon=True).start()

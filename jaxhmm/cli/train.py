@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxhmm.cli.cluster import Part, joined, parse_share
+from jaxhmm.cli.memory import share_one_heap
 from jaxhmm.cli.terminal import Overwrite, check_free
 from jaxhmm.cli.training_run import run_training
 from jaxhmm.dsp.framing import Framing
@@ -82,6 +83,7 @@ def train(
 
         figures.check_image(plot, overwrite)
 
+    share_one_heap()
     with joined(coordinator, share):
         model, history = run_training(inputs, noise or [], output, settings, start, share)
     if plot and share.rank == 0:

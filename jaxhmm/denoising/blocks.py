@@ -10,7 +10,7 @@ from jaxhmm.denoising.samples import peak
 from jaxhmm.io.reading import Chunk
 
 # XLA's scratch space for a larger block passes 32 MiB, which glibc maps afresh for every call.
-BLOCK_FRAMES = (512, 2048)
+BLOCK_FRAMES = (512, 1024, 2048)
 BLOCK_VALUES = 2**19  # samples times channels; larger blocks are used only to outweigh their margins
 KEPT_VALUES = 2**21
 
@@ -64,7 +64,8 @@ def blocks(source: Source, hop: int, margin_frames: int, lead: int = 0) -> Itera
     Frames are counted from `lead` samples before the recording.
     """
     length = lead + source.length
-    sizes = [frames * hop for frames in BLOCK_FRAMES if frames > 2 * margin_frames or length <= frames * hop]
+    least = min(5 * margin_frames, BLOCK_FRAMES[-1])
+    sizes = [frames * hop for frames in BLOCK_FRAMES if frames >= least or length <= frames * hop]
     affordable = [size for size in sizes if size * source.channels <= BLOCK_VALUES] or sizes[:1]
     size = next((size for size in affordable if length <= size), affordable[-1])
     margin, start, filled, first = margin_frames * hop, -lead, lead, lead
