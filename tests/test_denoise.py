@@ -94,15 +94,23 @@ def test_the_limiter_keeps_peaks_under_the_ceiling_without_flattening_them():
     assert_array_equal(result[:3000], tone[:3000])
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "logmax"])
 def test_blocks_match_the_whole_recording(method):
-    logmax = method == "logmax"
-    clean = np.tile(np.concatenate([jaxhmm.clips.clip(index) for index in range(3)]), 9 if logmax else 2)
+    clean = np.tile(np.concatenate([jaxhmm.clips.clip(index) for index in range(3)]), 2)
     noisy, sample = jaxhmm.clips.add_white_noise(clean, 5)
-    speech = jaxhmm.load("logmax-16k" if logmax else "ar-16k")
-    noise = None if logmax else jaxhmm.fit_noise(sample, speech.framing)
+    speech = jaxhmm.load("ar-16k")
+    noise = jaxhmm.fit_noise(sample, speech.framing)
     whole = jaxhmm.enhance(noisy, speech, noise, jaxhmm.denoising.methods.METHODS[method]).waveform
-    assert agreement_db(whole, denoise(noisy, 16000, method=method, noise=None if logmax else sample)) > 60
+    assert agreement_db(whole, denoise(noisy, 16000, method=method, noise=sample)) > 60
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_defaults_blocks_match_when_the_scene_keeps_changing(causal):
+    rng = np.random.default_rng(0)
+    scenes = [noisy_clip(16000, rng.uniform(0, 20), index % 3)[1] * rng.uniform(0.3, 1) for index in range(14)]
+    noisy, estimator = np.concatenate(scenes), jaxhmm.Causal(jaxhmm.LogMax()) if causal else None
+    whole = jaxhmm.enhance(noisy, jaxhmm.load("logmax-16k"), None, estimator).waveform
+    assert agreement_db(whole, denoise(noisy, 16000, causal=causal)) > 60
 
 
 @pytest.mark.parametrize("silence", [700, 16_000, 600_001])

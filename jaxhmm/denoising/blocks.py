@@ -58,24 +58,23 @@ class Block(NamedTuple):
     own: slice  # the samples that this block answers for; the rest are context
 
 
-def blocks(source: Source, hop: int, margin_frames: int, lead: int = 0) -> Iterator[Block]:
-    """Cut blocks that each see `margin_frames` of context on both sides, and begin on a whole frame.
+def blocks(source: Source, hop: int, before: int, after: int, lead: int = 0) -> Iterator[Block]:
+    """Cut blocks that begin on a whole frame, each with so many frames of context `before` and `after` its own.
 
     Frames are counted from `lead` samples before the recording.
     """
-    length = lead + source.length
-    least = min(5 * margin_frames, BLOCK_FRAMES[-1])
+    length, least = lead + source.length, min(2.5 * (before + after), BLOCK_FRAMES[-1])
     sizes = [frames * hop for frames in BLOCK_FRAMES if frames >= least or length <= frames * hop]
     affordable = [size for size in sizes if size * source.channels <= BLOCK_VALUES] or sizes[:1]
     size = next((size for size in affordable if length <= size), affordable[-1])
-    margin, start, filled, first = margin_frames * hop, -lead, lead, lead
+    shared, start, filled, first = (before + after) * hop, -lead, lead, lead
     samples = np.zeros((size, source.channels), np.float32)
     for chunk in source.chunks:
         while len(chunk):
             if filled == size:
-                yield Block(samples, start, slice(first, size - margin))
-                context, samples = samples[size - 2 * margin :], np.zeros_like(samples)
-                samples[: 2 * margin], start, filled, first = context, start + size - 2 * margin, 2 * margin, margin
+                yield Block(samples, start, slice(first, size - after * hop))
+                context, samples = samples[size - shared :], np.zeros_like(samples)
+                samples[:shared], start, filled, first = context, start + size - shared, shared, before * hop
             taken, chunk = chunk[: size - filled], chunk[size - filled :]
             np.multiply(taken, source.scale, out=samples[filled : filled + len(taken)], dtype=source.scaling_type)
             filled += len(taken)

@@ -34,7 +34,7 @@ def _frames(source: Source, framing: Framing) -> Iterator[tuple[int, np.ndarray,
         power, powers = map(np.asarray, _measure(block.samples, framing, source.rate))
         return block.start // at_rate.hop + own.start, power[own], powers[own]
 
-    return in_parallel(measure, blocks(source, at_rate.hop, margin_frames=1))
+    return in_parallel(measure, blocks(source, at_rate.hop, before=1, after=1))
 
 
 def measure_powers(source: Source, framing: Framing) -> Float[np.ndarray, " time"]:
