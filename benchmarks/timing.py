@@ -9,7 +9,6 @@ import numpy as np
 from jaxhmm import clips
 from jaxhmm.experiments.report import table
 
-
 SPIN_SECONDS = 0.12
 
 

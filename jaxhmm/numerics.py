@@ -10,7 +10,6 @@ from jaxtyping import Array, Float
 
 from jaxhmm.short_axes import max_over, sum_over
 
-
 LONE_ROW_TERMS = 4000  # XLA's CPU backend multiplies a lone row without vectors; past this, two rows are faster
 
 

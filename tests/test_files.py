@@ -220,3 +220,27 @@ def test_a_full_disk_leaves_nothing(tmp_path):
 def test_more_than_4_gb_goes_into_rf64(tmp_path):
     audio = reading.open_audio(write(tmp_path / "a.wav"))
     assert [format_like(audio, tmp_path / "b.wav", size).container for size in (10**9, 3 * 10**9)] == ["WAV", "RF64"]
+
+
+def test_linked_folders_are_read_and_a_loop_is_not(tmp_path):
+    for name in ("in", "elsewhere"):
+        (tmp_path / name).mkdir()
+        soundfile.write(tmp_path / name / "a.wav", np.zeros(0), 16000)
+    (tmp_path / "in" / "linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "in")
+    assert run("denoise", tmp_path / "in", "-o", out := tmp_path / "out").code == 0
+    assert sorted(out.rglob("*.wav")) == [out / "a.wav", out / "linked" / "a.wav"]
+
+
+def test_refusals_name_their_cause_and_leave_nothing(tmp_path):
+    soundfile.write(empty := tmp_path / "empty.wav", np.zeros(0), 16000)
+    soundfile.write(short := tmp_path / "short.wav", np.ones(99) / 2, 16000)
+    for arguments, cause in [
+        ((empty, "-o", tmp_path / "out.flac"), "no samples"),
+        ((short, "-o", tmp_path / "out.m4a", "--plot", tmp_path / "out.png"), "suffix"),
+        ((short, "-o", empty / "out.wav"), "not a folder"),
+        ((short, "-o", tmp_path / "out.wav", "--noise", tmp_path), "one file"),
+        ((short, "-o", tmp_path / "out.wav", "--noise", "ar-16k"), "short.wav: that is a speech model"),
+    ]:
+        assert_refused(run("denoise", *arguments), cause)
+    assert sorted(tmp_path.iterdir()) == [empty, short]

@@ -69,3 +69,13 @@ def test_a_pipe(options, layout):
     )
     assert rate == 16000
     assert agreement_db(streamed(NOISY, 16000, []), result) > 55
+
+
+def test_loud_integers_are_limited_and_an_absurd_sample_is_refused():
+    loud = np.clip(NOISY * 2.0**18, -32768, 32767).astype(np.int16)
+    assert abs(streamed(loud.astype(np.float32), 16000, [])).max() > 32768
+    whole = streamed(loud, 16000, [])
+    assert abs(whole.astype(int)).max() < 32767
+    assert agreement_db(whole, streamed(loud, 16000, [300, 7001, 20_000])) > 80
+    with pytest.raises(ValueError, match="scale the chunk down"):
+        jaxhmm.Stream(16000).push(np.full(9, 1e20))

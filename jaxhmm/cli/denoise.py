@@ -17,7 +17,8 @@ from jaxhmm.cli.terminal import USER_ERRORS, Overwrite, check_free, complain, no
 from jaxhmm.denoising.files import Job, denoise_file, file_source, list_jobs
 from jaxhmm.denoising.methods import METHODS, check_method, open_model
 from jaxhmm.denoising.plan import Settings
-from jaxhmm.io.reading import is_audio
+from jaxhmm.io.reading import is_audio, open_audio
+from jaxhmm.io.writing import format_like
 from jaxhmm.limits import check_attenuation
 from jaxhmm.parallel import in_parallel
 
@@ -61,7 +62,9 @@ def denoise(
     jobs = parse_share(part).of(list_jobs(inputs, Path(output), into_folder))
     if not all(map(_is_short, jobs)):
         share_one_heap()
-    known_noise = None if noise is None else file_source(noise) if is_audio(noise) else open_model(noise)
+    if noise and noise.is_dir():
+        raise ValueError(f"--noise takes one file; make a model of {noise} with `jaxhmm train --recipe noise-16k`")
+    known_noise = None if noise is None else file_source(noise) if is_audio(noise) else open_model(str(noise))
     settings = Settings(method, None if model is None else open_model(model), known_noise, causal, max_attenuation)
     if plot:
         from jaxhmm.cli.figures import check_image, plot_denoising
@@ -70,6 +73,7 @@ def denoise(
             raise ValueError("--plot takes one input file")
         check_image(plot, overwrite)
         check_free(jobs[0].target, overwrite or skip_existing)
+        format_like(open_audio(jobs[0].source), jobs[0].target)
         plot_denoising(jobs[0].source, settings, plot)
 
     outcomes = _run_jobs(jobs, settings, overwrite, skip_existing)
@@ -98,7 +102,8 @@ def _run_jobs(jobs: Sequence[Job], settings: Settings, overwrite: bool, skip_exi
                 check_free(job.target, overwrite)
                 denoise_file(job, settings, enhance_from_cache, show)
             except USER_ERRORS as error:
-                return error
+                named = isinstance(error, OSError) or any(str(path) in str(error) for path in job)
+                return error if named else ValueError(f"{job.source}: {str(error) or 'out of memory'}")
             return "written"
 
         for short, alike in groupby(jobs, _is_short):

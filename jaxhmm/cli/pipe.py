@@ -23,7 +23,7 @@ def _wav_header(rate: int, channels: int, width: int, is_float: bool) -> bytes:
 def _encode(samples: np.ndarray, width: int, is_float: bool) -> bytes:
     if is_float:
         return samples.astype("<f4").tobytes()
-    integers = from_channels(samples * 2.0 ** (8 * width - 1), np.dtype("<i4")).clip(
+    integers = from_channels(samples * 2.0 ** (8 * width - 32), np.dtype("<i4")).clip(
         -(2 ** (8 * width - 1)), 2 ** (8 * width - 1) - 1
     )
     return np.ascontiguousarray(integers).reshape(-1, 1).view(np.uint8)[:, :width].tobytes()
@@ -58,10 +58,11 @@ def denoise_pipe(model: str | None, max_attenuation: float | None, raw_rate: int
         stream = Stream(source.samplerate, model=model or "logmax-16k", max_attenuation=max_attenuation)
         check_layout((0, source.channels), transposable=False)
         is_float = source.subtype in ("FLOAT", "DOUBLE")
+        kind = "float32" if is_float else "int32"
         width = 4 if is_float else {"PCM_24": 3, "PCM_32": 4}.get(source.subtype, 2)
         if not raw:
             sys.stdout.buffer.write(_wav_header(source.samplerate, source.channels, width, is_float))
-        while len(chunk := source.read(round(READ_SECONDS * source.samplerate), "float32", always_2d=True)):
+        while len(chunk := source.read(round(READ_SECONDS * source.samplerate), kind, always_2d=True)):
             sys.stdout.buffer.write(_encode(stream.push(chunk), width, is_float))
             sys.stdout.buffer.flush()
         sys.stdout.buffer.write(_encode(stream.flush(), width, is_float))

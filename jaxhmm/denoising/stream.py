@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from jaxhmm.denoising.methods import ModelSource, open_model
-from jaxhmm.denoising.samples import from_channels, peak, to_channels
+from jaxhmm.denoising.samples import from_channels, full_scale, limited, peak, to_channels
 from jaxhmm.dsp import rates, stft
 from jaxhmm.dsp.observation import observe
 from jaxhmm.estimators.logmax.inference import infer
@@ -22,6 +22,7 @@ from jaxhmm.limits import check_attenuation, check_rate
 from jaxhmm.models.logmax import FRAMING, LogMaxHMM, Passes, Tuning, untrained
 
 HOPS_AT_ONCE = 32  # a large chunk goes through in steps of this many hops, and the rest one at a time
+LARGEST_SAMPLE = 1e12  # a stream cannot be rescaled by its peak, and float32 must hold its powers
 DELAY_HOPS = 2  # one for the overlap, one for the look-ahead
 
 
@@ -107,7 +108,10 @@ class Stream:
         """Take (samples,) or (samples, channels), and return the samples that are ready, which may be none."""
         chunk = np.asarray(chunk)
         samples = to_channels(chunk)
-        peak(samples, "chunk")
+        if scale := full_scale(chunk.dtype):
+            samples = samples / scale
+        if peak(samples, "chunk") > LARGEST_SAMPLE:
+            raise ValueError(f"a stream takes samples of up to {LARGEST_SAMPLE:g}; scale the chunk down")
         if self._carry is not None and chunk.shape[1:] != self._like.shape[1:]:
             raise ValueError(
                 f"this stream's chunks have shape (samples,) + {self._like.shape[1:]}, but this one has {chunk.shape}"
@@ -137,6 +141,10 @@ class Stream:
             pieces.append(np.asarray(clean))
             pending = pending[size:]
         self._pending, joined = pending.copy(), np.concatenate(pieces)
+        if scale := full_scale(self._like.dtype):
+            # Hop by hop, so that the chunking leaves no mark.
+            hops = np.split(joined, range(self._hop, len(joined), self._hop))
+            joined = scale * np.concatenate([limited(hop, 1.0, self.rate) for hop in hops])
         ready = joined[self._to_drop :][: self._owed]
         self._to_drop, self._owed = max(self._to_drop - len(joined), 0), self._owed - len(ready)
         return from_channels(ready, self._like.dtype).reshape(-1, *self._like.shape[1:])

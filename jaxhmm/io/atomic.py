@@ -13,6 +13,8 @@ def replacing(target: Path) -> Iterator[Path]:
     target = target.resolve()
     if target.is_dir():
         raise ValueError(f"cannot write {target}: it is a folder")
+    if target.parent.is_file():
+        raise ValueError(f"cannot write {target}: {target.parent} is a file, not a folder")
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".jaxhmm-{secrets.token_hex(6)}.part")
     try:

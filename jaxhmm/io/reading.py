@@ -40,8 +40,10 @@ def find_audio(path: Path) -> list[Path]:
         raise error
 
     found: list[Path] = []
-    for folder, folders, names in os.walk(path, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    for folder, folders, names in os.walk(path, onerror=refuse, followlinks=True):
+        # A link to a folder that the walk is already inside would loop.
+        inside = {above.resolve() for above in (Path(folder), *Path(folder).parents)}
+        folders[:] = [name for name in folders if not (name.startswith(".") or Path(folder, name).resolve() in inside)]
         found += (Path(folder, name) for name in names if not name.startswith(".") and is_audio(Path(name)))
     if not found:
         raise ValueError(f"there are no audio files in {path}")

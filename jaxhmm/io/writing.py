@@ -94,6 +94,8 @@ def write_audio(path: Path, chunks: Iterable[Chunk], format: Format) -> None:
                 f"with {format.channels} channel(s) at {format.rate} Hz: {error.error_string}"
             ) from error
         _check_room(partial)
+        if partial.stat().st_size == 0:
+            raise ValueError(f"cannot write {path}: there are no samples, and {format.container} needs some; use .wav")
 
 
 def _check_room(partial: Path) -> None:
