@@ -49,9 +49,9 @@ def test_a_full_band_recording_keeps_its_top_and_loses_the_noise_there():
     # Mirror the band above 4 kHz upwards, as a fricative continues.
     treble = signal.sosfiltfilt(signal.butter(10, 4000, "high", fs=48000, output="sos"), clean)
     clean += signal.sosfiltfilt(above, 2 * treble * np.cos(2 * np.pi * time / 3))
-    noisy = clean + 0.002 * rng.normal(size=len(clean))
+    noisy = clean + 0.01 * rng.normal(size=len(clean))
     top, before, after = (signal.sosfiltfilt(above, x) for x in (clean, noisy, denoise(noisy, 48000)))
-    assert metrics.snr(top, after) > metrics.snr(top, before) + 3
+    assert metrics.snr(top, after) > metrics.snr(top, before) + 6
     assert after @ top / (top @ top) > 0.7
 
 

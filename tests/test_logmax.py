@@ -50,7 +50,8 @@ def test_running_means_equal_their_kernels(x64, timeline, slow, grid):
     rng = np.random.default_rng(0)
     values, weights = rng.normal(size=(45, 3)), rng.random((45, 3))
     lags = np.subtract.outer(*2 * [np.arange(45) // grid * grid])
-    kernel = np.exp(-abs(lags) / (100 * special.expit(-2))) * (lags >= 0 if timeline is CausalTimeline else 1)
+    longest, seen = (120, lags >= 0) if timeline is CausalTimeline else (60, 1)
+    kernel = np.exp(-abs(lags) / (longest * special.expit(-2))) * seen
     assert_allclose(
         timeline().mean(values, weights, jnp.array(-2.0), slow=slow),
         kernel @ (weights * values) / (kernel @ weights),
