@@ -47,7 +47,7 @@ def excerpt(audio: np.ndarray, framing: Framing) -> Waveform:
         raise ValueError(
             f"verification needs at least {size / framing.rate:.2f} s of finite mono audio that is not silent"
         )
-    energy = np.cumsum(np.square(np.append(0, audio) / np.abs(audio).max(), dtype=float))
+    energy = np.cumsum(np.square(np.pad(audio, (1, 0)) / np.abs(audio).max(), dtype=float))
     loudest = audio[np.argmax(energy[size:] - energy[:-size]) :][:size].astype(float)
     return add_white_noise(loudest / np.sqrt(np.mean(loudest**2)), snr_db=60, seed=1).waveform
 
