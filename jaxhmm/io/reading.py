@@ -122,9 +122,11 @@ def _opened(path: Path) -> Iterator[Any]:
         else:
             import av
 
+            # Python 3.11 gets PyAV 18, which refuses tags that are not UTF-8 without this option; 19 has dropped it.
+            tags: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
             failure, decoder = (
                 av.FFmpegError,
-                lambda: av.open(file, "r", options={"format_whitelist": DEMUXERS}, metadata_errors="replace"),
+                lambda: av.open(file, "r", options={"format_whitelist": DEMUXERS}, **tags),
             )
         try:
             if path.stat().st_size == 0:
