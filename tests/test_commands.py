@@ -61,6 +61,10 @@ def test_training_resumes_and_spills_to_disk_with_the_same_result(corpus, tmp_pa
         assert run("train", corpus, "-o", tmp_path / "resumed", *SMALL).code != 0
     assert not (tmp_path / "resumed").exists()
     assert "other settings" in run("train", corpus, "-o", tmp_path / "resumed").err
+    original = (corpus / "b.wav").read_bytes()
+    (corpus / "b.wav").write_bytes(original[:-400] + bytes(400))
+    assert "other audio" in run("train", corpus, "-o", tmp_path / "resumed", *SMALL).err
+    (corpus / "b.wav").write_bytes(original)
     monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
     assert "vq " not in run("train", corpus, "-o", tmp_path / "resumed", *SMALL).err
     np.testing.assert_array_equal(*(jaxhmm.load(tmp_path / name).coefficients for name in ("straight", "resumed")))

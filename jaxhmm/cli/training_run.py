@@ -14,7 +14,7 @@ from jaxhmm.cli.cluster import Share
 from jaxhmm.cli.terminal import note, say
 from jaxhmm.denoising.methods import open_model
 from jaxhmm.io.checkpoints import Checkpoint
-from jaxhmm.io.models import save
+from jaxhmm.io.models import encode, save
 from jaxhmm.io.reading import find_audio
 from jaxhmm.io.spool import Spool, utterances
 from jaxhmm.models.logmax import LogMaxHMM
@@ -49,6 +49,11 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _check_agreement(share: Share, *facts: object) -> None:
     own = np.array(list(_digest(*facts).encode()), np.int32)
     if (sum_processes(own) != share.processes * own).any():
@@ -65,8 +70,8 @@ def run_training(
     files = [[path for given in group for path in find_audio(given)] for group in (speech, noise)]
     if len(files[0]) < share.processes:
         raise ValueError(f"{share.processes} processes need at least as many files, not {len(files[0])}")
-    sizes = [[(path.name, path.stat().st_size) for path in group] for group in files]
-    fingerprint = _digest(version("jaxhmm"), recipe, start, sizes)
+    contents = [[_file_digest(path) for path in group] for group in files]
+    fingerprint = _digest(version("jaxhmm"), recipe, first and encode(first, {})[1], contents)
     checkpoint = Checkpoint(output.with_name(output.name + ".checkpoint"), fingerprint)
 
     output.parent.mkdir(parents=True, exist_ok=True)
