@@ -10,6 +10,9 @@ MAX_PAIRS = 2**14  # of a speech and a noise component, in MMSE
 MAX_PASSES = 8
 MAX_MODEL_BYTES = 2**26
 
+# The most, in dB, by which denoising lowers anything unless asked otherwise. Pauses keep an even room tone.
+DEFAULT_ATTENUATION = 35.0
+
 
 def check_rate(rate: float) -> int:
     """Return a sampling rate as an integer, or refuse it."""

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import soundfile
 from helpers import agreement_db, counting_traces, noisy_clip
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
@@ -101,7 +102,7 @@ def test_blocks_match_the_whole_recording(method):
     speech = jaxhmm.load("ar-16k")
     noise = jaxhmm.fit_noise(sample, speech.framing)
     whole = jaxhmm.enhance(noisy, speech, noise, jaxhmm.denoising.methods.METHODS[method]).waveform
-    assert agreement_db(whole, denoise(noisy, 16000, method=method, noise=sample)) > 60
+    assert agreement_db(whole, denoise(noisy, 16000, method=method, noise=sample, max_attenuation=None)) > 60
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -110,7 +111,7 @@ def test_the_defaults_blocks_match_when_the_scene_keeps_changing(causal):
     scenes = [noisy_clip(16000, rng.uniform(0, 20), index % 3)[1] * rng.uniform(0.3, 1) for index in range(14)]
     noisy, estimator = np.concatenate(scenes), jaxhmm.Causal(jaxhmm.LogMax()) if causal else None
     whole = jaxhmm.enhance(noisy, jaxhmm.load("logmax-16k"), None, estimator).waveform
-    assert agreement_db(whole, denoise(noisy, 16000, causal=causal)) > 60
+    assert agreement_db(whole, denoise(noisy, 16000, causal=causal, max_attenuation=None)) > 60
 
 
 @pytest.mark.parametrize("silence", [700, 16_000, 600_001])
@@ -133,6 +134,23 @@ def test_attenuation_can_be_limited(method):
     noise = np.resize(NOISE, len(NOISY))
     assert -6.5 < 10 * np.log10(denoise(noise, 16000, method=method, max_attenuation=6).var() / noise.var()) < -4
     assert_allclose(denoise(NOISY, 16000, method=method, max_attenuation=0), NOISY, atol=1e-6)
+
+
+def test_attenuation_stops_at_35_db_unless_the_limit_is_lifted():
+    def lowered(**options):
+        return 10 * np.log10(NOISY.var() / denoise(NOISY, 16000, method="map", noise=1e3 * NOISE, **options).var())
+
+    assert lowered() == pytest.approx(35, abs=0.1)
+    assert lowered(max_attenuation=None) == lowered(max_attenuation=np.inf) > 40
+
+
+def test_noise_may_be_a_file_whatever_the_audios_type(tmp_path):
+    soundfile.write(path := tmp_path / "noise.wav", NOISE, 16000, "FLOAT")
+    expected = denoise(NOISY, 16000, method="map", noise=NOISE)
+    assert agreement_db(expected, denoise(NOISY, 16000, method="map", noise=str(path))) > 100
+    assert agreement_db(expected, denoise(np.int32(NOISY * 2.0**31), 16000, method="map", noise=path) / 2**31) > 80
+    with pytest.raises(ValueError, match="one file"):
+        denoise(NOISY, 16000, noise=tmp_path)
 
 
 def test_the_default_uses_a_noise_sample():

@@ -14,12 +14,12 @@ from jaxhmm.cli.cluster import Part, parse_share
 from jaxhmm.cli.memory import share_one_heap
 from jaxhmm.cli.pipe import denoise_pipe
 from jaxhmm.cli.terminal import USER_ERRORS, Overwrite, check_free, complain, note, plain, progress_bar
-from jaxhmm.denoising.files import Job, denoise_file, file_source, list_jobs
+from jaxhmm.denoising.files import Job, denoise_file, list_jobs
 from jaxhmm.denoising.methods import METHODS, check_method, open_model
-from jaxhmm.denoising.plan import Settings
-from jaxhmm.io.reading import is_audio, open_audio
+from jaxhmm.denoising.plan import Settings, open_noise
+from jaxhmm.io.reading import open_audio
 from jaxhmm.io.writing import format_like
-from jaxhmm.limits import check_attenuation
+from jaxhmm.limits import DEFAULT_ATTENUATION, check_attenuation
 from jaxhmm.parallel import in_parallel
 
 SHORT_FILE_BYTES = 2**20
@@ -35,8 +35,8 @@ def denoise(
     noise: Annotated[Path | None, typer.Option(help="An audio file of the noise alone, or a noise model.")] = None,
     causal: Annotated[bool, typer.Option("--causal", help="Use the causal form of the method.")] = False,
     max_attenuation: Annotated[
-        float | None, typer.Option(metavar="DB", help="Lower nothing by more than this.")
-    ] = None,
+        float, typer.Option(metavar="DB", help="Lower nothing by more than this; inf lifts the limit.")
+    ] = DEFAULT_ATTENUATION,
     rate: Annotated[
         int | None, typer.Option(help="In a pipe: the audio is raw 16-bit PCM at this rate, not WAV.")
     ] = None,
@@ -62,9 +62,7 @@ def denoise(
     jobs = parse_share(part).of(list_jobs(inputs, Path(output), into_folder))
     if not all(map(_is_short, jobs)):
         share_one_heap()
-    if noise and noise.is_dir():
-        raise ValueError(f"--noise takes one file; make a model of {noise} with `jaxhmm train --recipe noise-16k`")
-    known_noise = None if noise is None else file_source(noise) if is_audio(noise) else open_model(str(noise))
+    known_noise = None if noise is None else open_noise(noise)
     settings = Settings(method, None if model is None else open_model(model), known_noise, causal, max_attenuation)
     if plot:
         from jaxhmm.cli.figures import check_image, plot_denoising

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxhmm import plot
 from jaxhmm.cli.terminal import check_free
-from jaxhmm.denoising.files import file_source
+from jaxhmm.denoising.blocks import file_source
 from jaxhmm.denoising.plan import Settings, make_plan
 from jaxhmm.estimators.pipeline import enhance
 from jaxhmm.io.atomic import replacing

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxhmm.denoising.samples import peak
-from jaxhmm.io.reading import Chunk
+from jaxhmm.io.reading import Chunk, open_audio
 
 # XLA's scratch space for a larger block passes 32 MiB, which glibc maps afresh for every call.
 BLOCK_FRAMES = (512, 1024, 2048)
@@ -25,6 +26,7 @@ class Source:
     length: int
     peak: float
     onset: int  # the samples of digital silence that it opens with
+    full_scale: float | None  # 1 in a file, and the largest magnitude of an integer type; unknown for floats
 
     @property
     def scale(self) -> float:
@@ -37,7 +39,9 @@ class Source:
         return np.float32 if 1e-30 < self.scale < 1e30 else np.float64
 
 
-def survey(chunks: Iterable[Chunk], rate: int, channels: int, name: str = "audio") -> Source:
+def survey(
+    chunks: Iterable[Chunk], rate: int, channels: int, name: str = "audio", full_scale: float | None = None
+) -> Source:
     """Read the audio once, to check and measure it. A short recording is then kept in memory."""
     length, largest, onset, kept = 0, 0.0, 0, []
     for chunk in chunks:
@@ -47,7 +51,15 @@ def survey(chunks: Iterable[Chunk], rate: int, channels: int, name: str = "audio
         length += len(chunk)
         if length * channels <= KEPT_VALUES:
             kept.append(chunk)
-    return Source(kept if length * channels <= KEPT_VALUES else chunks, rate, channels, length, largest, onset)
+    return Source(
+        kept if length * channels <= KEPT_VALUES else chunks, rate, channels, length, largest, onset, full_scale
+    )
+
+
+def file_source(path: Path) -> Source:
+    """Read a file through once, so that damage is found before anything is written."""
+    audio = open_audio(path)
+    return survey(audio, audio.rate, audio.channels, full_scale=1.0)
 
 
 class Block(NamedTuple):

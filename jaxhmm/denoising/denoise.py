@@ -13,7 +13,7 @@ from jaxhmm.denoising.plan import Settings, make_plan, noise_setting
 from jaxhmm.denoising.running import Task, run_tasks
 from jaxhmm.denoising.samples import from_channels, full_scale, to_channels
 from jaxhmm.estimators.base import Estimator
-from jaxhmm.limits import check_rate
+from jaxhmm.limits import DEFAULT_ATTENUATION, check_rate
 
 
 def denoise(
@@ -24,7 +24,7 @@ def denoise(
     model: ModelSource | None = None,
     noise: ArrayLike | ModelSource | None = None,
     causal: bool = False,
-    max_attenuation: float | None = None,
+    max_attenuation: float | None = DEFAULT_ATTENUATION,
 ) -> Any:
     """Reduce the noise in speech. The result has the input's shape, type, scale and timing.
 
@@ -34,10 +34,10 @@ def denoise(
         method: "logmax", "mmse", "cmap", "map" or "amap", or an estimator such as `MAP(iterations=10)`.
             By default "logmax", or "mmse" when given an AR speech model or a noise model.
         model: A speech model, a bundled name or a path. By default the bundled one that suits the method.
-        noise: Samples of the noise alone, at `rate` and on the scale of `audio`; or a noise model, or its path.
-            By default the noise is found in the recording.
+        noise: Samples of the noise alone, at `rate` and on the scale of `audio`; or the path of an audio file
+            of it, at any rate; or a noise model, or its path. By default the noise is found in the recording.
         causal: Use the causal form of the method.
-        max_attenuation: The most, in dB, by which any frequency is lowered at any time.
+        max_attenuation: The most, in dB, by which any frequency is lowered at any time. None or inf lifts it.
     """
     return denoise_batch(
         [audio], rate, method=method, model=model, noise=noise, causal=causal, max_attenuation=max_attenuation
@@ -52,7 +52,7 @@ def denoise_batch(
     model: ModelSource | None = None,
     noise: ArrayLike | ModelSource | None = None,
     causal: bool = False,
-    max_attenuation: float | None = None,
+    max_attenuation: float | None = DEFAULT_ATTENUATION,
 ) -> list[Any]:
     """Return what `denoise` would for each recording. They may differ in length, channels and type.
 
@@ -64,7 +64,7 @@ def denoise_batch(
     originals, tasks = [np.asarray(audio) for audio in recordings], []
     for original in originals:
         samples = to_channels(original)
-        source = survey([samples], rate, samples.shape[1])
+        source = survey([samples], rate, samples.shape[1], full_scale=full_scale(original.dtype))
         tasks.append(Task(source, make_plan(source, settings), full_scale(original.dtype)))
 
     cleaned = [

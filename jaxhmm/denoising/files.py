@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxhmm.denoising.blocks import Source, survey
+from jaxhmm.denoising.blocks import survey
 from jaxhmm.denoising.plan import Settings, make_plan
 from jaxhmm.denoising.running import Program, Task, run_tasks
 from jaxhmm.io.reading import Chunk, find_audio, open_audio
@@ -16,12 +16,6 @@ from jaxhmm.io.writing import can_write, format_like, write_audio
 class Job(NamedTuple):
     source: Path
     target: Path
-
-
-def file_source(path: Path) -> Source:
-    """Read a file through once, so that damage is found before anything is written."""
-    audio = open_audio(path)
-    return survey(audio, audio.rate, audio.channels)
 
 
 def denoise_file(job: Job, settings: Settings, program: Program, progress: Callable[[float], object]) -> None:

@@ -2,18 +2,20 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxhmm.denoising.blocks import Source, survey
+from jaxhmm.denoising.blocks import Source, file_source, survey
 from jaxhmm.denoising.methods import ModelSource, choose, open_model
 from jaxhmm.denoising.samples import to_channels
 from jaxhmm.denoising.statistics import fit_chosen_frames, measure_level, measure_powers
 from jaxhmm.estimators.base import Estimator
-from jaxhmm.limits import check_attenuation
+from jaxhmm.io.reading import is_audio
+from jaxhmm.limits import DEFAULT_ATTENUATION, check_attenuation
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.logmax import LogMaxHMM
 from jaxhmm.models.validation import Model
@@ -29,7 +31,7 @@ class Settings(NamedTuple):
     model: ModelSource | None = None
     noise: Source | Model | None = None
     causal: bool = False
-    max_attenuation: float | None = None
+    max_attenuation: float | None = DEFAULT_ATTENUATION
 
 
 class Plan(NamedTuple):
@@ -64,7 +66,9 @@ def make_plan(source: Source, settings: Settings) -> Plan:
         if sample.length == 0:
             raise ValueError("the noise sample is empty")
         fitted = fit_chosen_frames(sample, whole_frames(measure_powers(sample, framing) > 0), framing, order)
-        noise = _rescaled(fitted, source.scale / sample.scale)
+        # A noise file is read between -1 and 1, which is the full scale of integer audio.
+        units = 1 if sample.full_scale is None else (source.full_scale or 1) / sample.full_scale
+        noise = _rescaled(fitted, units * source.scale / sample.scale)
     if isinstance(speech, LogMaxHMM) or source.length == 0:
         return Plan(speech, noise, estimator, None, limit)
     powers = measure_powers(source, framing)
@@ -72,11 +76,20 @@ def make_plan(source: Source, settings: Settings) -> Plan:
     return Plan(speech, noise, estimator, measure_level(powers, noise), limit)
 
 
+def open_noise(path: str | os.PathLike[str]) -> Source | Model:
+    """Open an audio file of noise alone, or a noise model."""
+    if Path(path).is_dir():
+        raise ValueError(f"the noise must be one file; make a model of {path} with `jaxhmm train --recipe noise-16k`")
+    return file_source(Path(path)) if is_audio(Path(path)) else open_model(os.fspath(path))
+
+
 def noise_setting(noise: ArrayLike | ModelSource | None, rate: int) -> Source | Model | None:
     """Interpret the `noise` argument of `denoise`."""
     if noise is None:
         return None
-    if isinstance(noise, Model | str | os.PathLike):
+    if isinstance(noise, str | os.PathLike):
+        return open_noise(noise)
+    if isinstance(noise, Model):
         return open_model(noise)
     samples = to_channels(noise, "noise")
     return survey([samples], rate, samples.shape[1], "noise sample")
