@@ -176,7 +176,7 @@ def test_causal_output_looks_ahead_one_and_a_half_frames(x64, name):
 def test_no_array_of_time_by_mixture_by_bin_is_held(estimator):
     speech, noisy = jaxhmm.load("ar-16k"), jax.ShapeDtypeStruct((128 * 4000,), np.float32)
     noise = jaxhmm.fit_noise(np.ones(1000, np.float32), speech.framing)
-    held = enhance.lower(noisy, speech, noise, estimator).compile().memory_analysis().temp_size_in_bytes
+    held = jax.jit(enhance).lower(noisy, speech, noise, estimator).compile().memory_analysis().temp_size_in_bytes
     assert held < 4000 * 96 * 257 * 4 / 5
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, NamedTuple, TypeVar
 
-import jax
 import typer
 
 from jaxhmm.cli.terminal import USER_ERRORS, complain
@@ -44,6 +43,8 @@ def joined(coordinator: str | None, share: Share) -> Iterator[None]:
         return
     if not coordinator.rpartition(":")[2].isdecimal():
         raise ValueError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
+    import jax
+
     jax.distributed.initialize(
         coordinator,
         share.processes,

@@ -6,16 +6,17 @@ from typing import Annotated
 
 import typer
 
-from jaxhmm import clips, metrics
 from jaxhmm.cli.terminal import say
-from jaxhmm.denoising.denoise import denoise
-from jaxhmm.io.writing import Format, write_audio
 
 
 def demo(
     folder: Annotated[Path, typer.Option("--output", "-o", help="Where to write the two files.")] = Path(),
 ) -> None:
     """Add noise to a bundled clip, clean it, and write both."""
+    from jaxhmm import clips, metrics
+    from jaxhmm.denoising.denoise import denoise
+    from jaxhmm.io.writing import Format, write_audio
+
     clean = clips.clip()
     noisy = clips.add_white_noise(clean, snr_db=5).waveform
     enhanced = denoise(noisy, clips.RATE)

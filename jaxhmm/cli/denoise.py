@@ -5,23 +5,20 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxhmm.cli.cache import enhance_from_cache
 from jaxhmm.cli.cluster import Part, parse_share
 from jaxhmm.cli.memory import share_one_heap
-from jaxhmm.cli.pipe import denoise_pipe
 from jaxhmm.cli.terminal import USER_ERRORS, Overwrite, check_free, complain, note, plain, progress_bar
-from jaxhmm.denoising.files import Job, denoise_file, list_jobs
-from jaxhmm.denoising.methods import METHODS, check_method, open_model
-from jaxhmm.denoising.plan import Settings, open_noise
-from jaxhmm.io.reading import open_audio
-from jaxhmm.io.writing import format_like
 from jaxhmm.limits import DEFAULT_ATTENUATION, check_attenuation
-from jaxhmm.parallel import in_parallel
 
+if TYPE_CHECKING:
+    from jaxhmm.denoising.files import Job
+    from jaxhmm.denoising.plan import Settings
+
+METHOD_NAMES = ("logmax", "mmse", "cmap", "map", "amap")  # for --help, which must not import JAX
 SHORT_FILE_BYTES = 2**20
 
 
@@ -29,7 +26,7 @@ def denoise(
     inputs: Annotated[list[Path], typer.Argument(help="Audio files or folders, or - for standard input.")],
     output: Annotated[str, typer.Option("--output", "-o", help="A file, a folder, or - for standard output.")],
     method: Annotated[
-        str | None, typer.Option(help=f"One of {', '.join(METHODS)}. By default the best for the models given.")
+        str | None, typer.Option(help=f"One of {', '.join(METHOD_NAMES)}. By default the best for the models given.")
     ] = None,
     model: Annotated[str | None, typer.Option(help="A speech model: a file or a bundled name.")] = None,
     noise: Annotated[Path | None, typer.Option(help="An audio file of the noise alone, or a noise model.")] = None,
@@ -49,6 +46,13 @@ def denoise(
     ] = False,
 ) -> None:
     """Reduce the noise in recordings of speech."""
+    from jaxhmm.cli.pipe import denoise_pipe
+    from jaxhmm.denoising.files import file_source, list_jobs
+    from jaxhmm.denoising.methods import check_method, open_model
+    from jaxhmm.denoising.plan import Settings, open_noise
+    from jaxhmm.io.reading import open_audio
+    from jaxhmm.io.writing import format_like
+
     check_method(method)
     check_attenuation(max_attenuation)
     if output == "-" or Path("-") in inputs:
@@ -80,12 +84,16 @@ def denoise(
     raise typer.Exit(outcomes["failed"] > 0)
 
 
-def _is_short(job: Job) -> bool:
+def _is_short(job: "Job") -> bool:
     return os.access(job.source, os.R_OK) and job.source.stat().st_size < SHORT_FILE_BYTES
 
 
-def _run_jobs(jobs: Sequence[Job], settings: Settings, overwrite: bool, skip_existing: bool) -> Counter[str]:
+def _run_jobs(jobs: Sequence["Job"], settings: "Settings", overwrite: bool, skip_existing: bool) -> Counter[str]:
     """Count the files written, skipped and failed. Short files share the cores, as a long one's blocks do."""
+    from jaxhmm.cli.cache import enhance_from_cache
+    from jaxhmm.denoising.files import Job, denoise_file
+    from jaxhmm.parallel import in_parallel
+
     outcomes = Counter[str]()
     with progress_bar() as bar:
         task = bar.add_task("", total=len(jobs))

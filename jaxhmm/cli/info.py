@@ -1,18 +1,20 @@
 """`jaxhmm info`."""
 
-from importlib.metadata import version
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import jax
 import typer
 
 from jaxhmm.cli.terminal import say
-from jaxhmm.io.models import BUNDLED, read_model_file
-from jaxhmm.models.logmax import LogMaxHMM
-from jaxhmm.models.validation import Model
+
+if TYPE_CHECKING:
+    from jaxhmm.models.validation import Model
 
 
-def _describe(model: Model) -> dict[str, object]:
+def _describe(model: "Model") -> dict[str, object]:
+    import jax
+
+    from jaxhmm.models.logmax import LogMaxHMM
+
     if isinstance(model, LogMaxHMM):
         details: dict[str, object] = {
             "kind": "log-max HMM",
@@ -29,6 +31,12 @@ def _describe(model: Model) -> dict[str, object]:
 
 def info(models: Annotated[list[str] | None, typer.Argument(help="Model files or bundled names.")] = None) -> None:
     """Describe models; with none given, this installation and its bundled ones."""
+    from importlib.metadata import version
+
+    import jax
+
+    from jaxhmm.io.models import BUNDLED, read_model_file
+
     if not models:
         say(f"jaxhmm {version('jaxhmm')}, JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     for name in models or BUNDLED:

@@ -30,13 +30,11 @@ def _keep_releasing() -> None:
 
 
 @cache
-def release_regularly() -> None:
-    """Release for as long as the process runs."""
-    if _libc and _IS_GLIBC:
-        threading.Thread(target=_keep_releasing, daemon=True).start()
-
-
 def share_one_heap() -> None:
-    """Keep all threads to the first heap, the only one that is released whole. It slows compilation by a third."""
+    """Prepare for a long run: keep all threads to the first heap, which alone is released whole, and keep releasing.
+
+    This slows compilation by a third, so short runs do without it.
+    """
     if _libc and _IS_GLIBC:
         _libc.mallopt(M_ARENA_MAX, 1)
+        threading.Thread(target=_keep_releasing, daemon=True).start()

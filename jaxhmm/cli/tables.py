@@ -5,13 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from jaxhmm.cli.terminal import note, say
-from jaxhmm.io.reading import find_audio
-from jaxhmm.io.speakers import read_sexes
-from jaxhmm.io.spool import utterances
 
 MAP_TABLES, CMAP_TABLES = ("I", "II"), ("1", "2", "3", "4", "5", "centroids")
 
@@ -25,8 +21,13 @@ def tables(
     only: Annotated[str, typer.Option(help="Which tables to make.")] = ",".join(MAP_TABLES + CMAP_TABLES),
 ) -> None:
     """Repeat the papers' experiments, and print their tables as Markdown."""
+    import numpy as np
+
     from jaxhmm.experiments.cmap_paper import CmapPaper
     from jaxhmm.experiments.map_paper import MapPaper
+    from jaxhmm.io.reading import find_audio
+    from jaxhmm.io.speakers import read_sexes
+    from jaxhmm.io.spool import utterances
 
     wanted = [name.strip() for name in only.split(",")]
     if not set(wanted) <= {*MAP_TABLES, *CMAP_TABLES}:

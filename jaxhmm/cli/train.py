@@ -2,23 +2,27 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxhmm.cli.cluster import Part, joined, parse_share
 from jaxhmm.cli.memory import share_one_heap
 from jaxhmm.cli.terminal import Overwrite, check_free
-from jaxhmm.cli.training_run import run_training
-from jaxhmm.dsp.framing import Framing
 from jaxhmm.limits import check_rate
-from jaxhmm.training.recipes import RECIPES, LogMaxRecipe, Recipe
 
+if TYPE_CHECKING:
+    from jaxhmm.training.recipes import LogMaxRecipe, Recipe
+
+RECIPE_NAMES = ("logmax-16k", "ar-8k", "ar-16k", "noise-8k", "noise-16k")  # for --help, which must not import JAX
 AR, LOGMAX = "AR recipes: ", "logmax-16k: "
 
 
-def _adjusted(name: str, changes: dict[str, Any]) -> Recipe | LogMaxRecipe:
+def _adjusted(name: str, changes: dict[str, Any]) -> "Recipe | LogMaxRecipe":
     """Apply the options that were given to a named recipe."""
+    from jaxhmm.dsp.framing import Framing
+    from jaxhmm.training.recipes import RECIPES, Recipe
+
     if name not in RECIPES:
         raise ValueError(f"the recipe must be one of {', '.join(RECIPES)}, not {name!r}")
     recipe, changes = RECIPES[name], {key: value for key, value in changes.items() if value is not None}
@@ -38,7 +42,9 @@ def train(
         list[Path], typer.Argument(help="Files or folders of clean speech; of noise for a noise recipe.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    recipe: Annotated[str, typer.Option(help=f"One of {', '.join(RECIPES)}. The other options change it.")] = "ar-8k",
+    recipe: Annotated[
+        str, typer.Option(help=f"One of {', '.join(RECIPE_NAMES)}. The other options change it.")
+    ] = "ar-8k",
     states: Annotated[int | None, typer.Option(help=AR + "states.")] = None,
     mixtures: Annotated[int | None, typer.Option(help=AR + "mixtures in each state.")] = None,
     order: Annotated[int | None, typer.Option(help=AR + "the order of each process.")] = None,
@@ -67,6 +73,9 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a speech or noise model. The same command, run again, resumes an interrupted run."""
+    from jaxhmm.cli.training_run import run_training
+    from jaxhmm.training.recipes import LogMaxRecipe
+
     changes = {
         "states": states, "mixtures": mixtures, "order": order, "rate": rate, "frame_length": frame_length,
         "stages": stages, "density": density, "codewords": codewords, "max_iterations": max_iterations,

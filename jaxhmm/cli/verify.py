@@ -3,12 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
 from jaxhmm.cli.terminal import say
-from jaxhmm.denoising.methods import open_model
-from jaxhmm.io.spool import utterances
 
 
 def verify(
@@ -16,6 +13,10 @@ def verify(
     audio: Annotated[Path | None, typer.Option(help="Speech to check on, instead of a bundled clip.")] = None,
 ) -> None:
     """Check the mathematics against numpyro, and float32 against float64."""
+    import numpy as np
+
+    from jaxhmm.denoising.methods import open_model
+    from jaxhmm.io.spool import utterances
     from jaxhmm.verification import run_checks
 
     speech, passed = open_model(model), []

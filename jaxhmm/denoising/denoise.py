@@ -13,6 +13,7 @@ from jaxhmm.denoising.plan import Settings, make_plan, noise_setting
 from jaxhmm.denoising.running import Task, run_tasks
 from jaxhmm.denoising.samples import from_channels, full_scale, to_channels
 from jaxhmm.estimators.base import Estimator
+from jaxhmm.forks import fork_guard
 from jaxhmm.limits import DEFAULT_ATTENUATION, check_rate
 
 
@@ -44,6 +45,7 @@ def denoise(
     )[0]
 
 
+@fork_guard
 def denoise_batch(
     recordings: Iterable[ArrayLike],
     rate: int,

@@ -17,6 +17,7 @@ from jaxhmm.dsp.observation import observe
 from jaxhmm.estimators.logmax.inference import infer
 from jaxhmm.estimators.logmax.timeline import CausalTimeline
 from jaxhmm.estimators.pipeline import limit_attenuation
+from jaxhmm.forks import fork_guard
 from jaxhmm.io.reading import Chunk
 from jaxhmm.limits import check_attenuation, check_rate
 from jaxhmm.models.logmax import FRAMING, LogMaxHMM, Passes, Tuning, untrained
@@ -82,6 +83,7 @@ class Stream:
         max_attenuation: The most, in dB, by which any frequency is lowered at any time.
     """
 
+    @fork_guard
     def __init__(self, rate: int, *, model: ModelSource = "logmax-16k", max_attenuation: float | None = None) -> None:
         speech = open_model(model)
         if not isinstance(speech, LogMaxHMM):
@@ -104,6 +106,7 @@ class Stream:
         self._like = np.empty(0, np.float32)  # the layout and type of the chunks
         self._to_drop, self._owed = DELAY_HOPS * self._hop, 0
 
+    @fork_guard
     def push(self, chunk: ArrayLike) -> np.ndarray:
         """Take (samples,) or (samples, channels), and return the samples that are ready, which may be none."""
         chunk = np.asarray(chunk)
@@ -125,6 +128,7 @@ class Stream:
         self._owed += len(samples)
         return self._run(samples)
 
+    @fork_guard
     def flush(self) -> np.ndarray:
         """Return the samples held back, and start afresh."""
         rest = self._like

@@ -1,1 +1,5 @@
 """Frames, spectra, all-pole models and levels. Nothing here knows about hidden Markov models."""
+
+from jaxhmm.lazy import submodules
+
+__getattr__ = submodules(__name__)

@@ -13,6 +13,7 @@ from jaxhmm.dsp.observation import observe
 from jaxhmm.estimators.base import Estimator, Recording
 from jaxhmm.estimators.logmax.estimator import LogMax
 from jaxhmm.estimators.map import MAP
+from jaxhmm.forks import fork_guard
 from jaxhmm.models.arhmm import ARHMM, checked
 from jaxhmm.models.logmax import LogMaxHMM
 from jaxhmm.numerics import as_float
@@ -42,6 +43,7 @@ def limit_attenuation(filters: Float[Array, "time bin"], decibels: ArrayLike | N
     return filters if decibels is None else jnp.maximum(filters, 10 ** (-jnp.asarray(decibels, filters.dtype) / 20))
 
 
+@fork_guard
 @partial(jax.jit, static_argnames="rate")
 def enhance(
     noisy: ArrayLike,
