@@ -47,7 +47,7 @@ def denoise(
 ) -> None:
     """Reduce the noise in recordings of speech."""
     from jaxhmm.cli.pipe import denoise_pipe
-    from jaxhmm.denoising.files import file_source, list_jobs
+    from jaxhmm.denoising.files import list_jobs
     from jaxhmm.denoising.methods import check_method, open_model
     from jaxhmm.denoising.plan import Settings, open_noise
     from jaxhmm.io.reading import open_audio
