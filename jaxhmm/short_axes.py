@@ -7,14 +7,12 @@ on the shortest axes, such as a chain's states.
 from collections.abc import Iterable, Iterator
 from functools import partial, reduce
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
 # The longest axes that are faster written out.
-SUM_TERMS, MAX_TERMS, PRODUCT_TERMS = 7, 16, 64
+SUM_TERMS, MAX_TERMS = 7, 16
 
 _product = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -42,17 +40,6 @@ def _sum_of_rows(row: Array, matrix: Array) -> Array:
     return add_all(map(jnp.multiply, row, matrix))
 
 
-@jax.custom_jvp
-@custom_vmap
 def row_times_matrix(row: Float[Array, " n"], matrix: Float[Array, "n m"]) -> Float[Array, " m"]:
-    """Multiply inside a scan. Only many rows that share a matrix repay a call to a library."""
-    return (_sum_of_rows if len(row) <= PRODUCT_TERMS else _product)(row, matrix)
-
-
-@row_times_matrix.fun.def_vmap  # type: ignore[attr-defined]
-def _many_rows(_: int, batched: list[bool], row: Array, matrix: Array) -> tuple[Array, bool]:
-    short = row.shape[-1] <= (PRODUCT_TERMS if batched[1] else SUM_TERMS)
-    return jax.vmap(_sum_of_rows if short else _product, [0 if each else None for each in batched])(row, matrix), True
-
-
-row_times_matrix.defjvp(partial(jax.jvp, _product))
+    """Multiply inside a scan."""
+    return (_sum_of_rows if len(row) <= SUM_TERMS else _product)(row, matrix)

@@ -1,31 +1,19 @@
 """Every operation of the log-max estimator that looks across frames: two-sided, or causal with carried state."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxhmm.markov import scaled
-from jaxhmm.markov.chain import Chain, make_chain
+from jaxhmm.dsp.decay import decaying_sums
+from jaxhmm.markov import dense
 from jaxhmm.models.logmax import LONGEST_MEMORY
-from jaxhmm.parallel import map_rows
 from jaxhmm.short_axes import add_all
 
 GRID = 8  # frames that share one value of a slow two-sided mean
 Track = Float[Array, "time ..."]
 Logits = Float[Array, "chain state state"]
 ByChain = Float[Array, "chain time state"]
-
-
-def _decaying_sums(values: Track, pole: Array, start: Array, reverse: bool = False) -> Track:
-    def step(total: Array, value: Array) -> tuple[Array, Array]:
-        total = pole * total + value
-        return total, total
-
-    return lax.scan(step, start, values, reverse=reverse)[1]
 
 
 def _between_zeros(values: Track) -> Track:
@@ -35,13 +23,6 @@ def _between_zeros(values: Track) -> Track:
 
 def _time_constant(memory: Array) -> Array:
     return LONGEST_MEMORY * jax.nn.sigmoid(memory)
-
-
-def _each_chain(recursion: Callable[[Chain], tuple], initial: Array, transitions: Array, scores: ByChain) -> tuple:
-    def run(*arguments: Array) -> tuple:
-        return recursion(make_chain(*arguments, mask=None, starts=None))  # type: ignore[misc]
-
-    return map_rows(run, initial, transitions, scores)
 
 
 def _probabilities(logits: Logits) -> Float[Array, "chain state state"]:
@@ -58,13 +39,13 @@ class Timeline:
         padded = jnp.pad(values, [(0, -count % step)] + [(0, 0)] * (values.ndim - 1))
         pooled = add_all(padded[offset::step] for offset in range(step))
         pole, rest = jnp.exp(-step / _time_constant(memory)), jnp.zeros_like(values[0])
-        both = _decaying_sums(pooled, pole, rest) + _decaying_sums(pooled, pole, rest, reverse=True) - pooled
+        both = decaying_sums(pooled, pole, rest) + decaying_sums(pooled, pole, rest, reverse=True) - pooled
         return jnp.repeat(both, step, axis=0)[:count]
 
     def posteriors(self, logits: Logits, scores: ByChain) -> ByChain:
         """Infer the states of chains that start anywhere."""
         uniform = jnp.full_like(scores[:, 0], 1 / scores.shape[2])
-        return _each_chain(scaled.forward_backward, uniform, _probabilities(logits), scores)[2]
+        return dense.posteriors(uniform, _probabilities(logits), scores)
 
     def previous(self, values: Track) -> Track:
         """The frame before each."""
@@ -118,12 +99,12 @@ class CausalTimeline(Timeline):
     def sums(self, values: Track, memory: Array, slow: bool) -> Track:
         # Twice the memory, so that one side spans as many frames as two do.
         pole = jnp.exp(-1 / (2 * _time_constant(memory)))
-        return self._remember(_decaying_sums(values, pole, self._recall(values[0])))
+        return self._remember(decaying_sums(values, pole, self._recall(values[0])))
 
     def posteriors(self, logits: Logits, scores: ByChain) -> ByChain:
         transitions, belief = _probabilities(logits), self._recall(scores[:, 0])
         predicted = jnp.where(belief.any(), (belief[..., None] * transitions).sum(1), 1 / scores.shape[2])
-        beliefs, _ = _each_chain(scaled.forward, predicted, transitions, scores)
+        beliefs = dense.beliefs(predicted, transitions, scores)
         self._remember(beliefs.swapaxes(0, 1))
         return beliefs
 
