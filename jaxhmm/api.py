@@ -4,6 +4,7 @@ from jaxhmm import clips, markov, metrics
 from jaxhmm.denoising.denoise import denoise, denoise_batch
 from jaxhmm.denoising.stream import Stream
 from jaxhmm.dsp.framing import Framing
+from jaxhmm.estimators.base import Context, Estimate, Estimator, Iterate, Recording
 from jaxhmm.estimators.bounds import SegClean, VQClean
 from jaxhmm.estimators.causal import Causal
 from jaxhmm.estimators.cmap import CMAP
@@ -17,15 +18,16 @@ from jaxhmm.io.models import load, save
 from jaxhmm.models.arhmm import ARHMM, sample
 from jaxhmm.models.density import log_likelihood, state_scores
 from jaxhmm.models.logmax import LogMaxHMM
+from jaxhmm.models.noise import fit_noise
 from jaxhmm.training.batch import Batch, make_batch
 from jaxhmm.training.em import em_step
 from jaxhmm.training.loop import train
-from jaxhmm.training.noise import fit_noise
 from jaxhmm.training.recipes import RECIPES, LogMaxRecipe, Recipe
 
 __all__ = [
-    "AMAP", "ARHMM", "CMAP", "IWF", "MAP", "MMSE", "RECIPES", "Batch", "Causal", "Enhanced", "Framing", "LogMax",
-    "LogMaxHMM", "LogMaxRecipe", "Recipe", "SegClean", "Stream", "VQClean", "clips", "denoise", "denoise_batch",
-    "em_step", "enhance", "enhance_in_time", "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics",
-    "reestimate_frames", "sample", "save", "state_scores", "train",
+    "AMAP", "ARHMM", "CMAP", "IWF", "MAP", "MMSE", "RECIPES", "Batch", "Causal", "Context", "Enhanced", "Estimate",
+    "Estimator", "Framing", "Iterate", "LogMax", "LogMaxHMM", "LogMaxRecipe", "Recipe", "Recording", "SegClean",
+    "Stream", "VQClean", "clips", "denoise", "denoise_batch", "em_step", "enhance", "enhance_in_time", "fit_noise",
+    "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames", "sample", "save", "state_scores",
+    "train",
 ]  # fmt: skip

@@ -101,7 +101,7 @@ def test_blocks_match_the_whole_recording(method):
     noisy, sample = jaxhmm.clips.add_white_noise(clean, 5)
     speech = jaxhmm.load("ar-16k")
     noise = jaxhmm.fit_noise(sample, speech.framing)
-    whole = jaxhmm.enhance(noisy, speech, noise, jaxhmm.denoising.methods.METHODS[method]).waveform
+    whole = jaxhmm.enhance(noisy, speech, noise, method).waveform
     assert agreement_db(whole, denoise(noisy, 16000, method=method, noise=sample, max_attenuation=None)) > 60
 
 
@@ -180,3 +180,21 @@ def test_the_default_uses_a_noise_sample():
 def test_bad_input_is_named(arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         denoise(**{"audio": NOISY, "rate": 16000} | arguments)
+
+
+@pytest.mark.parametrize(("method", "model"), [("map", "ar-8k"), ("cmap", "ar-16k"), ("mmse", "ar-8k")])
+def test_the_causal_form_ignores_the_future_and_still_cleans(method, model):
+    changed = np.where(np.arange(len(NOISY)) < 30_000, NOISY, 0.01 * NOISY[::-1])
+    first, second = (denoise(audio, 16000, method=method, model=model, causal=True) for audio in (NOISY, changed))
+    assert agreement_db(first[: 30_000 - 384], second[: 30_000 - 384]) > 100
+    offline = denoise(NOISY, 16000, method=method, model=model)
+    assert metrics.snr(CLEAN, first) > metrics.snr(CLEAN, offline) - 1
+
+
+def test_causal_blocks_match_the_whole_recording_as_noise_and_level_change():
+    noisy = np.concatenate([noisy_clip(16000, 5 * index, index % 3)[1] / (1 + index) for index in range(5)])
+    whole = jaxhmm.enhance(noisy, jaxhmm.load("ar-8k"), None, jaxhmm.Causal("map"), rate=16000).waveform
+    assert len(noisy) > 128 * 2048
+    assert (
+        agreement_db(whole, denoise(noisy, 16000, model="ar-8k", method="map", causal=True, max_attenuation=None)) > 60
+    )

@@ -8,8 +8,8 @@ from scipy import signal
 
 import jaxhmm
 from jaxhmm.dsp import ar, level, stft
+from jaxhmm.models.noise import quietest_frames
 from jaxhmm.models.spectral import mean_power
-from jaxhmm.training.noise import quietest_frames
 
 
 @pytest.mark.parametrize("window", ["hann", "rectangular", "sqrt-hann"])

@@ -24,7 +24,7 @@ def output_of(program):
 def test_help_imports_nothing_heavy_and_names_every_choice():
     program = "import sys, jaxhmm.cli; print(*{'jax', 'numpy', 'av', 'soundfile', 'rich'} & set(sys.modules))"
     assert output_of(program) == "\n"
-    assert set(denoise.METHOD_NAMES) == set(jaxhmm.denoising.methods.METHODS)
+    assert set(denoise.METHOD_NAMES) == set(jaxhmm.estimators.methods.METHODS)
     assert set(train.RECIPE_NAMES) == set(jaxhmm.RECIPES)
 
 

@@ -48,12 +48,14 @@ def denoise(
     """Reduce the noise in recordings of speech."""
     from jaxhmm.cli.pipe import denoise_pipe
     from jaxhmm.denoising.files import list_jobs
-    from jaxhmm.denoising.methods import check_method, open_model
+    from jaxhmm.denoising.methods import open_model
     from jaxhmm.denoising.plan import Settings, open_noise
+    from jaxhmm.estimators.methods import as_estimator
     from jaxhmm.io.reading import open_audio
     from jaxhmm.io.writing import format_like
 
-    check_method(method)
+    if method is not None:
+        as_estimator(method)
     check_attenuation(max_attenuation)
     if output == "-" or Path("-") in inputs:
         if (inputs, output) != ([Path("-")], "-") or method not in (None, "logmax") or noise or plot:

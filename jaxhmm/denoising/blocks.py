@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxhmm.denoising.samples import peak
+from jaxhmm.estimators.base import Context
 from jaxhmm.io.reading import Chunk, open_audio
 
 # XLA's scratch space for a larger block passes 32 MiB, which glibc maps afresh for every call.
@@ -70,13 +71,16 @@ class Block(NamedTuple):
     own: slice  # the samples that this block answers for; the rest are context
 
 
-def blocks(source: Source, hop: int, before: int, after: int, lead: int = 0) -> Iterator[Block]:
-    """Cut blocks that begin on a whole frame, each with so many frames of context `before` and `after` its own.
+def blocks(source: Source, hop: int, context: Context, lead: int = 0) -> Iterator[Block]:
+    """Cut blocks that begin on a whole frame, each with the `context` around its own frames.
 
     Frames are counted from `lead` samples before the recording.
     """
-    length, least = lead + source.length, min(2.5 * (before + after), BLOCK_FRAMES[-1])
-    sizes = [frames * hop for frames in BLOCK_FRAMES if frames >= least or length <= frames * hop]
+    before, after = (-(-max(frames, 2) // context.grid) * context.grid for frames in context[:2])
+    length, least = lead + source.length, 1.9 * (before + after)
+    choices: tuple[int, ...] = BLOCK_FRAMES if least <= BLOCK_FRAMES[-1] else (*BLOCK_FRAMES, 2 * (before + after))
+    choices = tuple(-(-frames // context.grid) * context.grid for frames in choices)
+    sizes = [frames * hop for frames in choices if frames >= least or length <= frames * hop]
     affordable = [size for size in sizes if size * source.channels <= BLOCK_VALUES] or sizes[:1]
     size = next((size for size in affordable if length <= size), affordable[-1])
     shared, start, filled, first = (before + after) * hop, -lead, lead, lead
@@ -85,10 +89,10 @@ def blocks(source: Source, hop: int, before: int, after: int, lead: int = 0) -> 
         while len(chunk):
             if filled == size:
                 yield Block(samples, start, slice(first, size - after * hop))
-                context, samples = samples[size - shared :], np.zeros_like(samples)
-                samples[:shared], start, filled, first = context, start + size - shared, shared, before * hop
+                carried, samples = samples[size - shared :], np.zeros_like(samples)
+                samples[:shared], start, filled, first = carried, start + size - shared, shared, before * hop
             taken, chunk = chunk[: size - filled], chunk[size - filled :]
             np.multiply(taken, source.scale, out=samples[filled : filled + len(taken)], dtype=source.scaling_type)
             filled += len(taken)
     if filled:
-        yield Block(samples, start, slice(first, filled))
+        yield Block(samples if context.padding else samples[:filled], start, slice(first, filled))

@@ -12,7 +12,7 @@ from jaxhmm.denoising.methods import ModelSource, open_model
 from jaxhmm.denoising.plan import Settings, make_plan, noise_setting
 from jaxhmm.denoising.running import Task, run_tasks
 from jaxhmm.denoising.samples import from_channels, full_scale, to_channels
-from jaxhmm.estimators.base import Estimator
+from jaxhmm.estimators.methods import Method
 from jaxhmm.forks import fork_guard
 from jaxhmm.limits import DEFAULT_ATTENUATION, check_rate
 
@@ -21,7 +21,7 @@ def denoise(
     audio: ArrayLike,
     rate: int,
     *,
-    method: str | Estimator | None = None,
+    method: Method | None = None,
     model: ModelSource | None = None,
     noise: ArrayLike | ModelSource | None = None,
     causal: bool = False,
@@ -50,7 +50,7 @@ def denoise_batch(
     recordings: Iterable[ArrayLike],
     rate: int,
     *,
-    method: str | Estimator | None = None,
+    method: Method | None = None,
     model: ModelSource | None = None,
     noise: ArrayLike | ModelSource | None = None,
     causal: bool = False,

@@ -14,20 +14,18 @@ from jaxhmm.denoising.methods import ModelSource, choose, open_model
 from jaxhmm.denoising.samples import to_channels
 from jaxhmm.denoising.statistics import fit_chosen_frames, measure_level, measure_powers
 from jaxhmm.estimators.base import Estimator
+from jaxhmm.estimators.methods import Method
 from jaxhmm.io.reading import is_audio
 from jaxhmm.limits import DEFAULT_ATTENUATION, check_attenuation
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.logmax import LogMaxHMM
+from jaxhmm.models.noise import quietest_frames, whole_frames
 from jaxhmm.models.validation import Model
-from jaxhmm.training.noise import quietest_frames, whole_frames
-
-NOISE_ORDERS = {ARHMM: 10, LogMaxHMM: 32}
 
 
 class Settings(NamedTuple):
     """The options of `denoise`, with a noise sample as a `Source`."""
 
-    method: str | Estimator | None = None
+    method: Method | None = None
     model: ModelSource | None = None
     noise: Source | Model | None = None
     causal: bool = False
@@ -38,7 +36,7 @@ class Plan(NamedTuple):
     """The arguments of `enhance` for every block of one source, at that source's `scale`."""
 
     speech: Model
-    noise: Model | None
+    noise: ARHMM | None
     estimator: Estimator
     level: Array | None
     max_attenuation: float
@@ -55,8 +53,8 @@ def make_plan(source: Source, settings: Settings) -> Plan:
     given = None if isinstance(settings.noise, Source) else settings.noise
     estimator, speech = choose(settings.method, settings.model, given, source.rate, settings.causal)
     limit = check_attenuation(settings.max_attenuation)
-    framing, order = speech.framing, min(NOISE_ORDERS[type(speech)], speech.framing.max_order)
-    if isinstance(given, LogMaxHMM) or (given is not None and given.gain_normalised):
+    framing, order = speech.framing, min(estimator.noise_order, speech.framing.max_order)
+    if given is not None and (not isinstance(given, ARHMM) or given.gain_normalised):
         raise ValueError(
             'that is a speech model, not a noise model; train one with the recipe "noise-16k" or "noise-8k"'
         )
@@ -69,11 +67,18 @@ def make_plan(source: Source, settings: Settings) -> Plan:
         # A noise file is read between -1 and 1, which is the full scale of integer audio.
         units = 1 if sample.full_scale is None else (source.full_scale or 1) / sample.full_scale
         noise = _rescaled(fitted, units * source.scale / sample.scale)
-    if isinstance(speech, LogMaxHMM) or source.length == 0:
+    wanted = set(estimator.measures(estimator.causal)) - ({"noise"} if noise else set())
+    if wanted and estimator.causal:
+        raise ValueError(
+            f"this estimator asks for the {min(wanted)} of the whole recording, which is not causal; "
+            "pass a sample of the noise, or let its `measures` return () if it needs none"
+        )
+    if not wanted or source.length == 0:
         return Plan(speech, noise, estimator, None, limit)
     powers = measure_powers(source, framing)
-    noise = noise or fit_chosen_frames(source, quietest_frames(powers), framing, order)
-    return Plan(speech, noise, estimator, measure_level(powers, noise), limit)
+    found = noise or fit_chosen_frames(source, quietest_frames(powers), framing, order)
+    level = measure_level(powers, found) if "level" in wanted else None
+    return Plan(speech, found if "noise" in wanted else noise, estimator, level, limit)
 
 
 def open_noise(path: str | os.PathLike[str]) -> Source | Model:

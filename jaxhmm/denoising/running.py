@@ -12,18 +12,11 @@ from jaxtyping import Array, Float
 from jaxhmm.denoising.blocks import Block, Source, blocks
 from jaxhmm.denoising.plan import Plan
 from jaxhmm.denoising.samples import limited
-from jaxhmm.estimators.causal import Causal
-from jaxhmm.estimators.logmax.estimator import LogMax
-from jaxhmm.estimators.logmax.timeline import GRID
 from jaxhmm.estimators.pipeline import enhance
 from jaxhmm.io.reading import Chunk
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.logmax import LogMaxHMM
 from jaxhmm.parallel import in_parallel, map_rows, on_cpu
 
-# Frames of context on each side of a block: past these, a chain or a running mean has forgotten its start.
-MARGINS = {ARHMM: 48, LogMaxHMM: 256}
-CAUSAL_AFTER = 4  # a causal form needs no more of the future, but remembers the past for longer
 ACCELERATOR_VALUES = 2**26  # samples times channels in one call
 
 Samples = Float[Array, "block samples channel"]
@@ -63,11 +56,10 @@ def enhance_blocks(samples: Samples, plan: Plan, rate: int) -> Samples:
 def _cut(task: Task) -> Iterator[Block]:
     source, (speech, _, estimator, *_), _ = task
     hop = speech.framing.at_rate(source.rate).hop
-    margin = MARGINS[type(speech)]
-    before, after = (4 * margin, CAUSAL_AFTER) if isinstance(estimator, Causal) else (margin, margin)
+    context = estimator.context(estimator.causal)
     # Where frames fall can tip a doubtful word, so an opening silence must not move them.
-    aligned = isinstance(estimator, LogMax) and source.onset >= 2 * hop
-    return blocks(source, hop, before, after, lead=-source.onset % (GRID * hop) if aligned else 0)
+    aligned = context.grid > 1 and source.onset >= 2 * hop
+    return blocks(source, hop, context, lead=-source.onset % (context.grid * hop) if aligned else 0)
 
 
 def _groups(tasks: Sequence[Task]) -> Iterator[Group]:

@@ -12,10 +12,11 @@ from jaxhmm.dsp.framing import Framing
 from jaxhmm.dsp.level import speech_level
 from jaxhmm.dsp.observation import frame_powers, observe
 from jaxhmm.dsp.stft import num_frames
+from jaxhmm.estimators.base import Context
 from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.models.noise import noise_from_power
 from jaxhmm.models.spectral import mean_power
 from jaxhmm.parallel import in_parallel
-from jaxhmm.training.noise import noise_from_power
 
 
 @partial(jax.jit, static_argnames=("framing", "rate"))
@@ -34,7 +35,7 @@ def _frames(source: Source, framing: Framing) -> Iterator[tuple[int, np.ndarray,
         power, powers = map(np.asarray, _measure(block.samples, framing, source.rate))
         return block.start // at_rate.hop + own.start, power[own], powers[own]
 
-    return in_parallel(measure, blocks(source, at_rate.hop, before=1, after=1))
+    return in_parallel(measure, blocks(source, at_rate.hop, Context(1, 1, padding=True)))
 
 
 def measure_powers(source: Source, framing: Framing) -> Float[np.ndarray, " time"]:

@@ -1,96 +1,65 @@
-"""What every estimator is given, what it returns, and the one loop that iterates it."""
+"""What an estimator is: what it is given, what it returns, and what it declares."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxhmm.dsp.level import speech_level
-from jaxhmm.dsp.observation import frame_powers
-from jaxhmm.models.arhmm import ARHMM, steady
-from jaxhmm.models.spectral import SpectralHMM, mean_power, model_level, spectral
+WIDEBAND_RATE = 11_025  # from here up, the extra band of ar-16k is worth having
 
-# Relative to the speech's power: the least noise variance, and the least gain of a frame.
-FLOOR = 1e-12
+Measurement = Literal["noise", "level"]
 
 
 @dataclass(frozen=True)
 class Recording:
-    """A recording as the pipeline hands it to an estimator, on the speech model's bins."""
+    """A recording as an estimator receives it: half-overlapped frames on the speech model's bins.
+
+    Attributes:
+        power: [time, bin]. The power spectrum of each frame, averaged over channels. It is on the scale of
+            `ARHMM.spectra`, so noise alone has a mean power of `noise.spectra[0, 0]`.
+        covered: [bin]. True for the bins that the recording's rate reaches.
+        level: The active RMS of the speech, or None if it was neither given nor measured.
+        clean: [time, bin]. The power of the clean speech, if `enhance` was given it.
+        causal: Whether the filter of a frame must not depend on later frames.
+
+    >>> Recording(np.array([[0.0, 0.0], [2.0, 1.0]]), np.array([True, True])).sounding
+    array([False,  True])
+    """
 
     power: Float[Array, "time bin"]
-    covered: Bool[np.ndarray, " bin"]  # the bins that the recording's rate reaches
-    level: ArrayLike | None  # the active RMS of its speech, if known
-    clean: Float[Array, "time bin"] | None  # the clean speech's power, for the bounds
+    covered: Bool[np.ndarray, " bin"]
+    level: ArrayLike | None = None
+    clean: Float[Array, "time bin"] | None = None
     causal: bool = False
 
-
-@dataclass(frozen=True)
-class Problem:
-    """A recording and the models, all scaled so that the speech is at its model's level."""
-
-    noisy: Float[Array, "time bin"]  # |Z|^2
-    mask: Bool[Array, " time"]
-    clean: Float[Array, "time bin"] | None
-    speech: SpectralHMM
-    noise: SpectralHMM
-    codebook: SpectralHMM | None
-    gain_adapted: bool
-    causal: bool
-    scale: Float[Array, ""]  # what powers were multiplied by
-
     @property
-    def noise_psd(self) -> Float[Array, " bin"]:
-        """V(w) of a steady noise."""
-        return 1 / self.noise.precisions[0, 0]
-
-    def with_noise(self, precision: Float[Array, " bin"], log_variance: Float[Array, ""]) -> Self:
-        """The same problem in one steady noise."""
-        one = jnp.ones((1, 1), precision.dtype)
-        noise = self.noise._replace(
-            initial=one[0],
-            transitions=one,
-            weights=one,
-            precisions=precision[None, None],
-            log_variances=log_variance * one,
-        )
-        return replace(self, noise=noise)
-
-
-def pose(recording: Recording, speech: ARHMM, noise: ARHMM) -> Problem:
-    """Bring a recording to the speech model's level, so that no result depends on its own."""
-    powers = frame_powers(recording.power)
-    level = speech_level(powers, mean_power(noise)) if recording.level is None else recording.level
-    target = model_level(speech)
-    scale = jnp.asarray((target / level) ** 2, powers.dtype)
-    noise = replace(noise, variances=noise.variances * scale + FLOOR * target**2)
-    codebook = None
-    if speech.codebook is not None:
-        codebook = spectral(steady(speech.codebook, speech.codebook[:, 0], speech.framing), recording.covered)
-    return Problem(
-        noisy=recording.power * scale,
-        mask=powers > 0,
-        clean=None if recording.clean is None else recording.clean * scale,
-        speech=spectral(speech, recording.covered),
-        noise=spectral(noise, recording.covered),
-        codebook=codebook,
-        gain_adapted=speech.gain_normalised,
-        causal=recording.causal,
-        scale=scale,
-    )
+    def sounding(self) -> Bool[Array, " time"]:
+        """False for frames of digital silence or padding, which say nothing about the speech or the noise."""
+        return self.power.any(-1)
 
 
 class Iterate(NamedTuple):
-    """An estimate of the speech, `Y = filters * Z`, and what it was made from."""
+    """An estimate of the speech, `Y = filters * Z`, and what it was made from. `Enhanced` reports each field.
+
+    Attributes:
+        filters: [time, bin]. The gain on the amplitude of each bin.
+        weights: [time, state, mixture]. The posterior of each speech component.
+        gains: [time]. The factor on the speech model's spectra in each frame.
+        codewords: [time]. The codeword of each frame.
+        noise_posteriors: [time, noise_state]. The posterior of each noise state.
+        noise_track: [time, bin]. The power of the noise.
+        pitch_posteriors: [time, pitch]. The posterior of each pitch.
+
+    >>> Iterate(np.ones((10, 257))).weights is None
+    True
+    """
 
     filters: Float[Array, "time bin"]
-    weights: Float[Array, "time state mixture"] | None
+    weights: Float[Array, "time state mixture"] | None = None
     gains: Float[Array, " time"] | None = None
     codewords: Int[Array, " time"] | None = None
     noise_posteriors: Float[Array, "time noise_state"] | None = None
@@ -99,75 +68,111 @@ class Iterate(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """The last iterate, with gains in the recording's units, and how it was reached."""
+    """What an estimator returns when it has more to report than its filters.
+
+    Attributes:
+        final: The last iterate, with gains in the recording's units.
+        iterations: How many iterations were run.
+        objective: [iteration]. The objective of the estimate that entered each iteration.
+
+    >>> Estimate(Iterate(np.ones((10, 257)))).iterations
+    1
+    """
 
     final: Iterate
-    iterations: Int[Array, ""]
-    objective: Float[Array, " iteration"] | None
+    iterations: Int[Array, ""] | int = 1
+    objective: Float[Array, " iteration"] | None = None
 
 
-class Estimator(Protocol):
-    """A pytree of settings that turns a recording's power into a filter for each frame and bin."""
+class Context(NamedTuple):
+    """How `denoise` may cut a long recording into blocks without changing an estimator's result.
 
-    def __call__(self, recording: Recording, speech: Any, noise: Any) -> Estimate: ...
+    Attributes:
+        before: How many earlier frames can still affect a frame's filter.
+        after: How many later frames can.
+        grid: If the estimator pools frames in groups, their size. Blocks then begin where a group does, and groups
+            are counted from the first sound.
+        padding: Whether silent frames at the end leave the result as it is. If so, recordings of different lengths
+            are padded to a few sizes and share their compilations.
 
-
-Step = Callable[[Problem, Iterate], tuple[Iterate, Float[Array, ""] | None]]
-
-
-def iterate(
-    step: Step, problem: Problem, start: Iterate, iterations: int, tolerance: ArrayLike | None = None
-) -> Estimate:
-    """Repeat `step`, which returns the next iterate and the objective, if any, of the one it was given.
-
-    A fixed count is differentiable. With a `tolerance`, the loop ends once the objective's relative change
-    is that small, and the rest of the trace repeats its last value.
+    >>> Context(before=500, after=0)
+    Context(before=500, after=0, grid=1, padding=False)
     """
-    if not isinstance(iterations, int | np.integer) or iterations < 1:
-        raise ValueError(f"iterations must be a positive integer, not {iterations!r}")
-    if tolerance is not None and problem.causal:
-        raise ValueError("a tolerance looks at the whole recording; give a causal estimator a fixed count alone")
-    if tolerance is None:
-        final, trace = lax.scan(lambda current, _: step(problem, current), start, length=iterations)
-        return conclude(problem, final, iterations, trace)
 
-    def unsettled(carry: tuple[Array, Iterate, Array]) -> Array:
-        count, _, trace = carry
-        moving = jnp.abs(trace[count - 1] - trace[count - 2]) > tolerance * jnp.abs(trace[count - 2])
-        return (count < iterations) & ((count < 2) | moving)
-
-    def advance(carry: tuple[Array, Iterate, Array]) -> tuple[Array, Iterate, Array]:
-        count, current, trace = carry
-        following, objective = step(problem, current)
-        assert objective is not None
-        return count + 1, following, jnp.where(jnp.arange(iterations) >= count, objective, trace)
-
-    count, final, trace = lax.while_loop(
-        unsettled, advance, (jnp.array(0), start, jnp.zeros(iterations, problem.noisy.dtype))
-    )
-    return conclude(problem, final, count, trace)
+    before: int
+    after: int
+    grid: int = 1
+    padding: bool = False
 
 
-def conclude(problem: Problem, final: Iterate, iterations: ArrayLike = 1, objective: Array | None = None) -> Estimate:
-    """Undo the problem's scaling."""
-    gains = jax.tree.map(lambda gains: gains * problem.mask / problem.scale, final.gains)
-    return Estimate(final._replace(gains=gains), jnp.asarray(iterations), objective)
+class Estimator:
+    """Turns the power of a noisy recording into a filter. Subclass it, and write `__call__`.
+
+    An instance then works in `enhance`, `denoise`, `Causal` and the experiments. Override `context`, `measures` or
+    `default_model` where their defaults do not suit it.
+
+    Every subclass is already a JAX pytree, so do not register it. Attributes that hold arrays are traced, and can be
+    differentiated or mapped over. Numbers, strings and functions are fixed, and a new value compiles again.
+
+    Attributes:
+        model_type: The class of speech model that it can use.
+        noise_order: The AR order of a noise model that `denoise` fits for it.
+        causal: Whether it must never see a measurement of the whole recording.
+
+    >>> import jax.numpy as jnp
+    >>> import jaxhmm
+    >>> class Subtraction(jaxhmm.Estimator):
+    ...     def __call__(self, recording, speech, noise):
+    ...         return jnp.maximum(1 - noise.spectra[0, 0] / recording.power, 0.1)
+    >>> clean = jaxhmm.clips.clip()
+    >>> noisy, _ = jaxhmm.clips.add_white_noise(clean, snr_db=5)
+    >>> bool(jaxhmm.metrics.snr(clean, jaxhmm.denoise(noisy, 16000, method=Subtraction())) > 10)
+    True
+    """
+
+    model_type: ClassVar[type] = object
+    noise_order: ClassVar[int] = 10
+    causal: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))
+
+    def __call__(self, recording: Recording, speech: Any, noise: Any) -> Float[Array, "time bin"] | Estimate:
+        """Return the gain on the amplitude of each frame and bin, or an `Estimate` that holds it. It runs under `jit`.
+
+        Args:
+            recording: The power of the noisy frames.
+            speech: The speech model. Its `framing` sets the frames and bins.
+            noise: An `ARHMM` of the noise on the scale of the recording, or None if none was given or measured.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(self, recording, speech, noise)")
+
+    def context(self, causal: bool) -> Context:
+        """Say how much of a recording each block needs. The default is half a minute each way with the AR models."""
+        return Context(before=4096, after=4096)
+
+    def measures(self, causal: bool) -> tuple[Measurement, ...]:
+        """Name what `denoise` must first measure on the whole recording: a steady "noise", and the speech's "level"."""
+        return ("noise",) if causal else ("noise", "level")
+
+    def default_model(self, rate: int) -> str:
+        """Name the bundled model, or the model file, that `denoise` uses when it is given none."""
+        return "ar-8k" if rate < WIDEBAND_RATE else "ar-16k"
 
 
-def require_ar(speech: object, noise: object) -> None:
-    """Refuse models that the papers' estimators cannot use."""
-    if not isinstance(speech, ARHMM):
-        raise ValueError(
-            'this method needs an AR model, such as "ar-8k" or "ar-16k"; a log-max model serves the method "logmax"'
-        )
-    if noise is None:
-        raise ValueError("this estimator needs a noise model: see fit_noise")
+def _is_fixed(value: object) -> bool:
+    return isinstance(value, int | float | str | np.generic) or callable(value)
 
 
-def require_steady(noise: ARHMM, name: str) -> None:
-    """Refuse a noise HMM on behalf of an estimator that cannot use one."""
-    if noise.weights.size > 1:
-        raise ValueError(
-            f"{name} needs a steady noise (fit_noise, or a sample of the noise), but this noise model has "
-            f'{noise.num_states} states of {noise.num_mixtures} mixtures; MMSE (method "mmse") can use it'
-        )
+def _flatten(estimator: Estimator) -> tuple[list[Any], Any]:
+    """Split an estimator's attributes into the arrays that JAX traces and everything else."""
+    values, structure = jax.tree.flatten(vars(estimator))
+    fixed = tuple(value if _is_fixed(value) else None for value in values)
+    return [value for value in values if not _is_fixed(value)], (structure, fixed)
+
+
+def _unflatten(cls: type[Estimator], layout: Any, arrays: list[Any]) -> Estimator:
+    (structure, fixed), remaining = layout, iter(arrays)
+    estimator = object.__new__(cls)
+    vars(estimator).update(structure.unflatten(next(remaining) if value is None else value for value in fixed))
+    return estimator

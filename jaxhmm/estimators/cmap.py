@@ -2,19 +2,16 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 
-from jaxhmm.estimators.base import Estimate, Iterate, Problem, Recording, iterate, pose, require_ar, require_steady
-from jaxhmm.estimators.codebook import constrained_filters, nearest_codewords, require_codebook
+from jaxhmm.estimators.base import Estimate, Iterate
+from jaxhmm.estimators.codebook import CodebookEstimator, constrained_filters, nearest_codewords
 from jaxhmm.estimators.map import from_noisy, reestimate
-from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.numerics import static
+from jaxhmm.estimators.problem import Problem, iterate
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class CMAP:
+class CMAP(CodebookEstimator):
     """A gain-adapted MAP step, then the nearest codeword's Wiener filter on the noisy frame. No objective.
 
     The paper stops where the SNR against the clean speech is best; this takes a fixed count.
@@ -24,8 +21,8 @@ class CMAP:
         clean_encoded: Choose codewords from the clean speech: the bound CL-CMAP.
     """
 
-    iterations: int = static(2)
-    clean_encoded: bool = static(False)
+    iterations: int = 2
+    clean_encoded: bool = False
 
     def step(self, problem: Problem, current: Iterate) -> tuple[Iterate, None]:
         estimate, _ = reestimate(problem, current)
@@ -35,10 +32,6 @@ class CMAP:
             filters=constrained_filters(problem, codewords, estimate.gains), codewords=codewords
         ), None
 
-    def __call__(self, recording: Recording, speech: ARHMM, noise: ARHMM) -> Estimate:
-        require_ar(speech, noise)
-        require_codebook(speech, "CMAP")
-        require_steady(noise, "CMAP")
-        problem = pose(recording, speech, noise)
+    def solve(self, problem: Problem) -> Estimate:
         start = from_noisy(problem)._replace(codewords=jnp.zeros(len(problem.mask), int))
         return iterate(self.step, problem, start, self.iterations)

@@ -3,17 +3,24 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxhmm.estimators.base import Iterate, Problem
+from jaxhmm.estimators.base import Iterate
+from jaxhmm.estimators.problem import AREstimator, Problem
 from jaxhmm.models.arhmm import ARHMM
 
 
-def require_codebook(speech: ARHMM, name: str) -> None:
-    """Refuse a speech model that cannot serve a constrained estimator."""
-    if speech.codebook is None or not speech.gain_normalised:
-        raise ValueError(
-            f'{name} needs a gain-normalised speech model with a codebook, such as "ar-16k" or one trained by that '
-            'recipe; this model serves the methods "map", "amap" and "mmse"'
-        )
+class CodebookEstimator(AREstimator):
+    """An estimator that needs a gain-normalised speech model with a codebook."""
+
+    def check(self, speech: ARHMM, noise: ARHMM | None) -> None:
+        if speech.codebook is None or not speech.gain_normalised:
+            raise ValueError(
+                f'{type(self).__name__} needs a gain-normalised speech model with a codebook, such as "ar-16k" or one '
+                'trained by that recipe; this model serves the methods "map", "amap" and "mmse"'
+            )
+        super().check(speech, noise)
+
+    def default_model(self, rate: int) -> str:
+        return "ar-16k"
 
 
 def nearest_codewords(problem: Problem, current: Iterate, clean_encoded: bool) -> Int[Array, " time"]:

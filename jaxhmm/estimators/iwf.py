@@ -2,28 +2,15 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 
-from jaxhmm.estimators.base import (
-    FLOOR,
-    Estimate,
-    Iterate,
-    Problem,
-    Recording,
-    iterate,
-    pose,
-    require_ar,
-    require_steady,
-)
-from jaxhmm.estimators.codebook import codeword_responses, constrained_filters, nearest_codewords, require_codebook
-from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.numerics import static
+from jaxhmm.estimators.base import Estimate, Iterate
+from jaxhmm.estimators.codebook import CodebookEstimator, codeword_responses, constrained_filters, nearest_codewords
+from jaxhmm.estimators.problem import FLOOR, Problem, iterate
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class IWF:
+class IWF(CodebookEstimator):
     """Filter the noisy frame with the codeword nearest the last estimate, scaled to the power above the noise:
 
         gain = mean_w max(|Z|^2 - V, 0) / mean_w (1 / |C|^2)
@@ -33,8 +20,8 @@ class IWF:
         clean_encoded: Choose codewords from the clean speech: the bound CL-IWF.
     """
 
-    iterations: int = static(3)
-    clean_encoded: bool = static(False)
+    iterations: int = 3
+    clean_encoded: bool = False
 
     def step(self, problem: Problem, current: Iterate) -> tuple[Iterate, None]:
         codewords = nearest_codewords(problem, current, self.clean_encoded)
@@ -42,10 +29,6 @@ class IWF:
         gains = jnp.maximum(excess / problem.speech.mean(1 / codeword_responses(problem, codewords)), FLOOR)
         return Iterate(constrained_filters(problem, codewords, gains), None, gains, codewords), None
 
-    def __call__(self, recording: Recording, speech: ARHMM, noise: ARHMM) -> Estimate:
-        require_ar(speech, noise)
-        require_codebook(speech, "IWF")
-        require_steady(noise, "IWF")
-        problem = pose(recording, speech, noise)
+    def solve(self, problem: Problem) -> Estimate:
         ones = jnp.ones_like(problem.noisy)
         return iterate(self.step, problem, Iterate(ones, None, ones[:, 0], jnp.zeros(len(ones), int)), self.iterations)

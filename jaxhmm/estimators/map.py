@@ -2,24 +2,12 @@
 
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxhmm.estimators.base import (
-    FLOOR,
-    Estimate,
-    Iterate,
-    Problem,
-    Recording,
-    iterate,
-    pose,
-    require_ar,
-    require_steady,
-)
+from jaxhmm.estimators.base import Estimate, Iterate
+from jaxhmm.estimators.problem import FLOOR, AREstimator, Problem, iterate
 from jaxhmm.models import assignment
-from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.numerics import static
 
 
 def from_noisy(problem: Problem) -> Iterate:
@@ -42,7 +30,7 @@ def reestimate(
     """
     speech, noisy, gains = problem.speech, problem.noisy, current.gains
     assigned = assign(speech, speech.scores(current.filters**2 * noisy, gains), problem.mask, causal=problem.causal)
-    noise_scores = problem.noise.scores((1 - current.filters) ** 2 * noisy)[:, 0, 0]
+    noise_scores = problem.noise_scores((1 - current.filters) ** 2 * noisy)
     objective = assigned.log_likelihood + (noise_scores * problem.mask).sum()
 
     precision = speech.mean_precision(assigned.weights)
@@ -52,9 +40,8 @@ def reestimate(
     return current._replace(filters=filters, weights=assigned.weights, gains=gains), objective
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class MAP:
+class MAP(AREstimator):
     """Exact MAP (eq. 33), gain-adapted if the speech model is gain-normalised.
 
     The MAP paper's stopping rule is `MAP(tolerance=1e-5)`.
@@ -65,22 +52,18 @@ class MAP:
         tolerance: Stop when the objective's relative change is this small. It rules out `jax.grad`.
     """
 
-    iterations: int | None = static(None)
+    iterations: int | None = None
     tolerance: float | None = None
 
     def step(self, problem: Problem, current: Iterate) -> tuple[Iterate, Array]:
         return reestimate(problem, current)
 
-    def __call__(self, recording: Recording, speech: ARHMM, noise: ARHMM) -> Estimate:
-        require_ar(speech, noise)
-        require_steady(noise, type(self).__name__)
-        problem = pose(recording, speech, noise)
-        default = 3 if speech.gain_normalised else 6 if self.tolerance is None else 50
+    def solve(self, problem: Problem) -> Estimate:
+        default = 3 if problem.gain_adapted else 6 if self.tolerance is None else 50
         iterations = default if self.iterations is None else self.iterations
         return iterate(self.step, problem, from_noisy(problem), iterations, self.tolerance)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class AMAP(MAP):
     """Approximate MAP (eq. 14): the same step along the most likely states and mixtures."""

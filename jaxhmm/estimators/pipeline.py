@@ -10,12 +10,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxhmm.dsp import rates, stft
 from jaxhmm.dsp.observation import observe
-from jaxhmm.estimators.base import Estimator, Recording
-from jaxhmm.estimators.logmax.estimator import LogMax
-from jaxhmm.estimators.map import MAP
+from jaxhmm.estimators.base import Estimate, Estimator, Iterate, Recording
+from jaxhmm.estimators.methods import Method, as_estimator, check_model, methods_for
 from jaxhmm.forks import fork_guard
-from jaxhmm.models.arhmm import ARHMM, checked
-from jaxhmm.models.logmax import LogMaxHMM
+from jaxhmm.models.arhmm import ARHMM, check_shapes
+from jaxhmm.models.validation import Model
 from jaxhmm.numerics import as_float
 
 
@@ -44,12 +43,11 @@ def limit_attenuation(filters: Float[Array, "time bin"], decibels: ArrayLike | N
 
 
 @fork_guard
-@partial(jax.jit, static_argnames="rate")
 def enhance(
     noisy: ArrayLike,
-    speech: ARHMM | LogMaxHMM,
+    speech: Model,
     noise: ARHMM | None = None,
-    estimator: Estimator | None = None,
+    estimator: Method | None = None,
     *,
     level: ArrayLike | None = None,
     clean: ArrayLike | None = None,
@@ -64,15 +62,19 @@ def enhance(
         noisy: (samples,), or (samples, channels) with one filter for all channels.
         speech: The speech model.
         noise: A model of the noise at its level in `noisy`, with the speech model's framing.
-            The log-max estimator needs none.
-        estimator: By default `MAP()`, or `LogMax()` for a log-max model.
+            The log-max estimator and the causal forms need none.
+        estimator: An `Estimator`, or a method's name. By default `MAP()`, or `LogMax()` for a log-max model.
         level: The speech's active RMS in `noisy`. By default it is estimated.
         clean: The clean waveform, which only the bounds use.
         rate: The rate of `noisy`, if it is not the model's.
         max_attenuation: The most, in dB, by which any bin is lowered.
     """
-    speech = speech if isinstance(speech, LogMaxHMM) else checked(speech)
-    noise = None if noise is None else checked(noise)
+    if not isinstance(speech, Model):
+        raise TypeError(f"speech must be a model, not {speech!r}; jaxhmm.load opens one by name or path")
+    estimator = as_estimator(methods_for(speech, ("map", "logmax"))[0] if estimator is None else estimator)
+    check_model(estimator, speech)
+    if noise is not None:
+        check_shapes(noise)
     if noise is not None and noise.framing != speech.framing:
         raise ValueError(
             f"the noise model has {noise.framing}, but the speech model {speech.framing}; "
@@ -81,6 +83,36 @@ def enhance(
         )
     if clean is not None and jnp.shape(clean) != jnp.shape(noisy):
         raise ValueError(f"clean must have the shape of noisy, {jnp.shape(noisy)}, not {jnp.shape(clean)}")
+    return _enhance(noisy, speech, noise, estimator, level, clean, rate, max_attenuation)
+
+
+def _estimate(estimator: Estimator, recording: Recording, speech: Model, noise: ARHMM | None) -> Estimate:
+    """Call an estimator, which may return its filters alone."""
+    result = estimator(recording, speech, noise)
+    filters = result.final.filters if isinstance(result, Estimate) else result
+    if (shape := getattr(filters, "shape", None)) != recording.power.shape:
+        raise ValueError(
+            f"{type(estimator).__name__} must return filters of the shape of recording.power, {recording.power.shape}, "
+            f"or an Estimate that holds them, not {type(filters).__name__ if shape is None else shape}"
+        )
+    # A formula that divides by the power is not finite in digital silence, where no filter has any effect.
+    filters = jnp.where((recording.power == 0) & ~jnp.isfinite(filters), 0, filters)
+    if isinstance(result, Estimate):
+        return result._replace(final=result.final._replace(filters=filters))
+    return Estimate(Iterate(filters))
+
+
+@partial(jax.jit, static_argnames="rate")
+def _enhance(
+    noisy: Array,
+    speech: Model,
+    noise: ARHMM | None,
+    estimator: Estimator,
+    level: Array | None,
+    clean: Array | None,
+    rate: int | None,
+    max_attenuation: Array | None,
+) -> Enhanced:
     dtype = jnp.result_type(as_float(noisy), *jax.tree.leaves((speech, noise)))
     noisy, clean, speech, noise = jax.tree.map(lambda leaf: leaf.astype(dtype), (noisy, clean, speech, noise))
     framing, at_rate = speech.framing, speech.framing.at_rate(rate)
@@ -88,8 +120,7 @@ def enhance(
     spectra, power = observe(noisy, framing, rate)
     clean_power = None if clean is None else observe(clean, framing, rate)[1]
     recording = Recording(power, rates.covered_bins(at_rate, framing), level, clean_power)
-    estimator = estimator or (LogMax() if isinstance(speech, LogMaxHMM) else MAP())
-    final, iterations, objective = estimator(recording, speech, noise)
+    final, iterations, objective = _estimate(estimator, recording, speech, noise)
 
     filters = limit_attenuation(final.filters, max_attenuation)
     channels = stft.synthesise(
@@ -100,7 +131,7 @@ def enhance(
         filters=filters,
         posteriors=None if final.weights is None else final.weights.sum(2),
         mixture_posteriors=final.weights,
-        iterations=iterations,
+        iterations=jnp.asarray(iterations),
         objective=objective,
         gains=final.gains,
         codewords=final.codewords,

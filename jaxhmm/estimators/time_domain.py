@@ -14,10 +14,11 @@ from jaxtyping import Array, Float
 
 from jaxhmm.dsp import ar, stft
 from jaxhmm.dsp.level import speech_level
-from jaxhmm.estimators.base import FLOOR, require_steady
+from jaxhmm.estimators.problem import FLOOR
 from jaxhmm.models import assignment
 from jaxhmm.models.arhmm import ARHMM, checked
 from jaxhmm.models.density import frame_scores
+from jaxhmm.models.noise import require_steady
 from jaxhmm.models.spectral import mean_power, model_level
 from jaxhmm.numerics import as_float, einsum, matmul
 

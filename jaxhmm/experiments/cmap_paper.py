@@ -12,6 +12,7 @@ from jaxhmm.estimators.base import Estimator
 from jaxhmm.estimators.cmap import CMAP
 from jaxhmm.estimators.iwf import IWF
 from jaxhmm.estimators.map import MAP
+from jaxhmm.estimators.methods import Method, as_estimator
 from jaxhmm.estimators.mmse import MMSE
 from jaxhmm.experiments.report import interval, table
 from jaxhmm.experiments.trials import Trial, run_trial
@@ -55,17 +56,22 @@ def _comparison(label: str, trials: Mapping[str, Trial], paper: Sequence[tuple[o
 
 
 class CmapPaper:
-    """`test` groups the utterances as "female" and "male", or as "all" if that is not known."""
+    """`test` groups the utterances as "female" and "male", or as "all" if that is not known.
+
+    A `model`, if given, stands in for the one of 8 states and 12 mixtures that would be trained.
+    """
 
     rate = RECIPE.framing.rate
 
-    def __init__(self, training: Sequence[Waveform], test: Mapping[str, Sequence[Waveform]]) -> None:
-        self.training, self.test = training, test
+    def __init__(
+        self, training: Sequence[Waveform], test: Mapping[str, Sequence[Waveform]], model: ARHMM | None = None
+    ) -> None:
+        self.training, self.test, self._given = training, test, model
         self.everyone = [utterance for group in test.values() for utterance in group]
 
     @cached_property
     def model(self) -> ARHMM:
-        return train(self.training, RECIPE)
+        return self._given or train(self.training, RECIPE)
 
     def _trial(
         self, group: str | None, snr_db: float, estimator: Estimator, model: ARHMM | None = None, oracle: bool = False
@@ -84,10 +90,11 @@ class CmapPaper:
         headings = ["M x L", "Iteration 1", "2", "3", "4", "5", "paper, 1 to 4"]
         return table(f"Table 1: SNR gain of MAP in dB at 10 dB in, {group} speakers", headings, rows)
 
-    def table_2(self) -> str:
+    def table_2(self, *others: Method) -> str:
+        """Make Table 2, with a row for each of the `others` too."""
         levels, rows = (0, 5, 10, 15), list[list[object]]()
         for group in self.test:
-            for estimator in (MAP(), CMAP(), MMSE()):
+            for estimator in map(as_estimator, (MAP, CMAP, MMSE, *others)):
                 gains = (self._trial(group, snr_db, estimator).snr - snr_db for snr_db in levels)
                 rows.append([group, type(estimator).__name__, *map(interval, gains)])
             rows += [[group, "paper's MAP", *PAPER_2[group]]] if group in PAPER_2 else []

@@ -1,7 +1,7 @@
 """Running an estimator over test utterances in white noise."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -10,24 +10,29 @@ from jaxtyping import Float
 from jaxhmm import metrics
 from jaxhmm.clips import Waveform, add_white_noise
 from jaxhmm.estimators.base import Estimator
-from jaxhmm.estimators.cmap import CMAP
-from jaxhmm.estimators.iwf import IWF
-from jaxhmm.estimators.map import MAP
+from jaxhmm.estimators.methods import Method, as_estimator
 from jaxhmm.estimators.pipeline import Enhanced, enhance
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.training.noise import fit_noise
+from jaxhmm.models.noise import fit_noise
 
 PerUtterance = Float[np.ndarray, " utterance"]
 
 
 def best_iteration(
-    noisy: Waveform, clean: Waveform, speech: ARHMM, noise: ARHMM, estimator: MAP | CMAP | IWF, up_to: int = 4
+    noisy: Waveform, clean: Waveform, speech: ARHMM, noise: ARHMM, estimator: Estimator, up_to: int = 4
 ) -> Enhanced:
-    """Stop as the CMAP paper does: at the iteration with the best SNR against the clean speech."""
-    results = (
-        enhance(noisy, speech, noise, replace(estimator, iterations=count), clean=clean)
-        for count in range(1, up_to + 1)
-    )
+    """Stop as the CMAP paper does: at the iteration with the best SNR against the clean speech.
+
+    The estimator's attribute `iterations` is set to each count from 1 to `up_to`. One that has none is run once.
+    """
+    if not hasattr(estimator, "iterations"):
+        return enhance(noisy, speech, noise, estimator, clean=clean)
+
+    def run(count: int) -> Enhanced:
+        object.__setattr__(stopped := copy(estimator), "iterations", count)
+        return enhance(noisy, speech, noise, stopped, clean=clean)
+
+    results = map(run, range(1, up_to + 1))
     return max(results, key=lambda result: metrics.snr(clean, result.waveform))
 
 
@@ -54,24 +59,25 @@ def run_trial(
     utterances: Sequence[Waveform],
     snr_db: float,
     speech: ARHMM,
-    estimator: Estimator,
+    method: Method,
     noise_order: int,
     longest: int = 0,
     oracle: bool = False,
 ) -> Trial:
     """Enhance each utterance, with a noise model from a separate stretch a tenth as long.
 
-    With `oracle`, stop at the best iteration. The noise depends only on the utterance's position. All are
-    padded to the `longest`, so that they share one compilation.
+    With `oracle`, stop at the best iteration. The noise depends only on the utterance's position. If the estimator
+    allows it, all are padded to the `longest`, so that they share one compilation.
     """
+    estimator = as_estimator(method)
     size = max(longest, *map(len, utterances)) + speech.framing.fft_size
     enhanced, iterations = [], []
     for seed, clean in enumerate(utterances):
         noisy, sample = add_white_noise(clean, snr_db, seed, noise_samples=len(clean) // 10)
         noise = fit_noise(np.pad(sample, (0, size // 10 - len(sample))), speech.framing, noise_order)
-        noisy, reference = (np.pad(waveform, (0, size - len(clean))) for waveform in (noisy, clean))
+        padding = size - len(clean) if estimator.context(estimator.causal).padding else 0
+        noisy, reference = (np.pad(waveform, (0, padding)) for waveform in (noisy, clean))
         if oracle:
-            assert isinstance(estimator, MAP | CMAP | IWF)
             result = best_iteration(noisy, reference, speech, noise, estimator)
         else:
             result = enhance(noisy, speech, noise, estimator, clean=reference)

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxhmm import markov
 from jaxhmm.dsp import ar
 from jaxhmm.dsp.framing import Framing
+from jaxhmm.limits import MAX_CODEWORDS, MAX_COMPONENTS, MAX_STATES
 from jaxhmm.numerics import matmul, safe_log, static
 
 
@@ -20,17 +22,39 @@ from jaxhmm.numerics import matmul, safe_log, static
 class ARHMM:
     """M states, each a mixture of L Gaussian AR processes of order p (MAP paper eqs. 1 to 5).
 
-    A steady noise is the case M = L = 1.
+    A steady noise is the case M = L = 1. The model is a pytree of arrays; change one with `dataclasses.replace`.
+
+    Attributes:
+        initial: [state]. The probability of each first state.
+        transitions: [state, state]. The probability of moving from a row's state to a column's.
+        weights: [state, mixture]. The probability of each mixture component within its state.
+        coefficients: [state, mixture, p + 1]. Each component's whitening filter, which begins with 1.
+        variances: [state, mixture]. The variance of each component's innovations.
+        framing: The rate, length and window of the frames.
+        gain_normalised: Whether it was trained on frames divided by their residual gain.
+        codebook: [codeword, lag]. AR filters for CMAP and IWF, or None.
+
+    >>> one = np.ones((1, 1))
+    >>> rumble = ARHMM(one[0], one, one, np.array([[[1.0, -0.9]]]), one, Framing(8000, 128))
+    >>> rumble.num_states, rumble.num_mixtures, rumble.order
+    (1, 1, 1)
     """
 
     initial: Float[Array, " state"]
-    transitions: Float[Array, "state state"]  # rows sum to 1
-    weights: Float[Array, "state mixture"]  # rows sum to 1
-    coefficients: Float[Array, "state mixture lag"]  # p + 1 lags, the first being 1
-    variances: Float[Array, "state mixture"]  # of the innovations
+    transitions: Float[Array, "state state"]
+    weights: Float[Array, "state mixture"]
+    coefficients: Float[Array, "state mixture lag"]
+    variances: Float[Array, "state mixture"]
     framing: Framing
-    gain_normalised: bool = static(False)  # trained on frames divided by their residual gain
-    codebook: Float[Array, "codeword codeword_lag"] | None = None  # AR filters for CMAP
+    gain_normalised: bool = static(False)
+    codebook: Float[Array, "codeword codeword_lag"] | None = None
+
+    kind: ClassVar[str] = "arhmm"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a model file must hold beside the arrays and the framing."""
+        return {"gain_normalised": self.gain_normalised}
 
     @property
     def num_states(self) -> int:
@@ -60,6 +84,11 @@ class ARHMM:
         start = jnp.asarray(self.initial, jnp.result_type(self.transitions)), jnp.asarray(self.transitions)
         return lax.fori_loop(0, 10, double, start)[0][:, None] * self.weights
 
+    def validate(self) -> None:
+        """Check shapes, size, finiteness, probabilities and stability, and raise an error that names what is wrong."""
+        check_shapes(self)
+        _check_values(jax.tree.map(np.asarray, self))
+
 
 def steady(coefficients: Float[Array, "mixture lag"], variances: Float[Array, " mixture"], framing: Framing) -> ARHMM:
     """Make a model of one state with equal weights: a steady noise, or a vector quantiser."""
@@ -84,6 +113,36 @@ def check_shapes(model: ARHMM) -> None:
             )
     if model.codebook is not None and (model.codebook.ndim != 2 or 0 in model.codebook.shape):
         raise ValueError(f"the codebook must have shape [codeword, lag], not {model.codebook.shape}")
+
+
+_is_stable = jax.jit(ar.is_stable)
+
+
+def _check_values(model: ARHMM) -> None:
+    if not all(leaf.dtype.kind in "fiu" and np.isfinite(leaf).all() for leaf in jax.tree.leaves(model)):
+        raise ValueError("the model holds NaN or infinite values")
+    filters = [model.coefficients] + ([] if model.codebook is None else [model.codebook])
+    if (
+        model.num_states > MAX_STATES
+        or model.weights.size > MAX_COMPONENTS
+        or len(filters[-1]) > MAX_CODEWORDS
+        or any(table.shape[-1] - 1 > model.framing.max_order for table in filters)
+    ):
+        raise ValueError(
+            f"a model may have {MAX_STATES} states, {MAX_COMPONENTS} components, {MAX_CODEWORDS} codewords "
+            f"and, with these frames, order {model.framing.max_order}; this one is larger"
+        )
+    for name in ("initial", "transitions", "weights"):
+        values = getattr(model, name)
+        if (values < 0).any() or not np.allclose(values.sum(-1), 1, atol=1e-4):
+            raise ValueError(f"the model's {name} are not probabilities that sum to 1")
+    if (model.variances < 0).any() or (model.weights.size > 1 and (model.variances == 0).any()):
+        raise ValueError("the model's variances are not positive")
+    for table in filters:
+        if (table[..., 0] != 1).any():
+            raise ValueError("the model's AR filters must each begin with 1")
+        if not np.all(_is_stable(table.astype(float))):
+            raise ValueError("the model has an unstable AR filter")
 
 
 def checked(model: ARHMM, *others: Array) -> ARHMM:

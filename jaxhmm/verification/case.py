@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 from jaxhmm.clips import Waveform, add_white_noise
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.models.noise import fit_noise
 from jaxhmm.models.spectral import model_level
 from jaxhmm.training.batch import Batch, make_batch, normalise_gains
-from jaxhmm.training.noise import fit_noise
 
 FRAMES, SNR_DB = 32, 10
 LEAST_PROBABILITY = 1e-30

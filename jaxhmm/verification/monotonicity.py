@@ -10,8 +10,9 @@ from jaxtyping import Array, Float
 
 from jaxhmm import ppl
 from jaxhmm.dsp.observation import observe
-from jaxhmm.estimators.base import Iterate, Recording, pose
+from jaxhmm.estimators.base import Iterate, Recording
 from jaxhmm.estimators.map import from_noisy, reestimate
+from jaxhmm.estimators.problem import pose
 from jaxhmm.estimators.time_domain import reestimate_frames
 from jaxhmm.ppl.generative import Convolution, Frame
 from jaxhmm.training.batch import cut_frames

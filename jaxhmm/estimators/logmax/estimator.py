@@ -6,11 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxhmm.estimators.base import Estimate, Iterate, Recording, require_steady
+from jaxhmm.estimators.base import Context, Estimate, Estimator, Iterate, Measurement, Recording
 from jaxhmm.estimators.logmax.inference import infer, spread_to_bins
-from jaxhmm.estimators.logmax.timeline import CausalTimeline, Timeline
+from jaxhmm.estimators.logmax.timeline import GRID, CausalTimeline, Timeline
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.logmax import LogMaxHMM, Tuning
+from jaxhmm.models.noise import require_steady
+
+MARGIN = 256  # frames after which a running mean has forgotten where it began
 
 
 def infer_recording(
@@ -32,23 +35,28 @@ def infer_recording(
     )
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class LogMax:
+class LogMax(Estimator):
     """Track the noise, the speaker's level, the pitch and the speech states together. It needs no noise model.
 
     A steady noise model, if given, is a prior for the first estimate of the noise. The causal form looks one
     frame ahead, and is what `Stream` runs.
     """
 
+    model_type = LogMaxHMM
+    noise_order = 32
+
+    def context(self, causal: bool) -> Context:
+        return Context(4 * MARGIN, 4, padding=True) if causal else Context(MARGIN, MARGIN, GRID, padding=True)
+
+    def measures(self, causal: bool) -> tuple[Measurement, ...]:
+        return ()
+
+    def default_model(self, rate: int) -> str:
+        return "logmax-16k"
+
     def __call__(self, recording: Recording, speech: LogMaxHMM, noise: ARHMM | None) -> Estimate:
-        if not isinstance(speech, LogMaxHMM):
-            raise ValueError(
-                'the method "logmax" needs a log-max model, such as "logmax-16k"; '
-                'an AR model serves "mmse", "map" and "amap"'
-            )
-        if noise is not None:
-            require_steady(noise, "LogMax")
+        require_steady(noise, "LogMax")
         noise_psd = None if noise is None else noise.spectra[0, 0] * recording.covered
         tuning = speech.causal if recording.causal else speech.offline
         final = infer_recording(tuning, recording.power * recording.covered, recording.causal, noise_psd)

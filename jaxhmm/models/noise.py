@@ -63,3 +63,12 @@ def quietest_frames(powers: Float[np.ndarray, " time"]) -> Bool[np.ndarray, " ti
     ranking = np.flatnonzero(usable)[np.argsort(total / count, kind="stable")]
     chosen[ranking[: int(np.ceil(QUIET_SHARE * len(ranking)))]] = True
     return chosen
+
+
+def require_steady(noise: ARHMM | None, name: str) -> None:
+    """Refuse a noise HMM on behalf of an estimator that cannot use one."""
+    if noise is not None and noise.weights.size > 1:
+        raise ValueError(
+            f"{name} needs a steady noise (fit_noise, or a sample of the noise), but this noise model has "
+            f'{noise.num_states} states of {noise.num_mixtures} mixtures; MMSE (method "mmse") can use it'
+        )
