@@ -19,6 +19,7 @@ from jaxhmm.models.arhmm import ARHMM, sample
 from jaxhmm.models.density import log_likelihood, state_scores
 from jaxhmm.models.logmax import LogMaxHMM
 from jaxhmm.models.noise import fit_noise
+from jaxhmm.models.unconstrained import constrain, unconstrain
 from jaxhmm.training.batch import Batch, make_batch
 from jaxhmm.training.em import em_step
 from jaxhmm.training.loop import train
@@ -27,7 +28,7 @@ from jaxhmm.training.recipes import RECIPES, LogMaxRecipe, Recipe
 __all__ = [
     "AMAP", "ARHMM", "CMAP", "IWF", "MAP", "MMSE", "RECIPES", "Batch", "Causal", "Context", "Enhanced", "Estimate",
     "Estimator", "Framing", "Iterate", "LogMax", "LogMaxHMM", "LogMaxRecipe", "Recipe", "Recording", "SegClean",
-    "Stream", "VQClean", "clips", "denoise", "denoise_batch", "em_step", "enhance", "enhance_in_time", "fit_noise",
-    "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames", "sample", "save", "state_scores",
-    "train",
+    "Stream", "VQClean", "clips", "constrain", "denoise", "denoise_batch", "em_step", "enhance", "enhance_in_time",
+    "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames", "sample", "save",
+    "state_scores", "train", "unconstrain",
 ]  # fmt: skip

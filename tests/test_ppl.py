@@ -9,7 +9,7 @@ import oracles
 import pytest
 from helpers import emit, random_filters, random_model
 from numpy.testing import assert_allclose, assert_array_equal
-from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, autoguide
+from numpyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO, autoguide
 from scipy import stats
 
 import jaxhmm
@@ -28,13 +28,14 @@ def test_enumeration_equals_the_oracle(x64):
 
 def test_the_program_and_the_distributions_draw_the_same_frames():
     model, key = random_model(1, 1, 1, framing=TINY), jax.random.key(0)
+    other_key = jax.random.key(0, impl="rbg")
     expected = oracles.covariance(model.coefficients[0, 0], model.variances[0, 0], 6)
     draws = [
         numpyro.handlers.trace(numpyro.handlers.seed(ppl.model, key)).get_trace(model, num_frames=20_000)["frame"][
             "value"
         ],
-        ppl.ARFrame(model.coefficients[0, 0], model.variances[0, 0], 6).sample(key, (20_000,)),
-        ppl.ARHMMFrames.of(model, 100).sample(key, (200,)).reshape(-1, 6),
+        ppl.ARFrame(model.coefficients[0, 0], model.variances[0, 0], 6).sample(other_key, (20_000,)),
+        ppl.ARHMMFrames.of(model, 100).sample(other_key, (200,)).reshape(-1, 6),
     ]
     for frames in draws:
         assert_allclose(np.cov(frames.T), expected, atol=0.04 * expected.max())
@@ -112,3 +113,32 @@ def test_svi_finds_the_noise_level_under_speech_from_the_model():
     )
     found = 10 * np.log10(np.var(2 * sample)) + guide.median(result.params)["correction_db"]
     assert abs(found - 10 * np.log10(np.var(noisy - clean))) < 0.3
+
+
+def test_the_best_path_is_one_whole_path_when_two_tie(x64):
+    """Twin states that like to alternate: both alternating paths are best, and any blend of them is not."""
+    twins = jax.tree.map(lambda leaf: np.stack([leaf[0]] * 2), TRUTH)
+    twins = replace(twins, transitions=np.array([[0.1, 0.9], [0.9, 0.1]]))
+    states, _ = ppl.best_path(twins, np.random.default_rng(0).normal(size=(6, 16)))
+    assert (np.diff(states) != 0).all()
+
+
+def test_the_gradient_is_finite_at_probabilities_of_zero():
+    model = replace(random_model(0, 2, framing=TINY), transitions=np.eye(2), weights=np.eye(2))
+    gradient = jax.jit(jax.grad(lambda model: ppl.ARHMMFrames.of(model, 3).log_prob(np.ones((3, 6)))))(model)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
+
+
+def test_predictive_draws_new_frames_from_the_parameters():
+    draws = {
+        "rows": TRUTH.transitions[None],
+        "reflections": np.zeros((1, 2, 2)),
+        "unsorted_variances": np.array([[1e-4, 1e4]]),
+    }
+    predict = Predictive(ppl.parameter_model, draws)
+    frames = np.asarray(
+        jax.jit(lambda key: predict(key, None, 2, 2, num_frames=4000, length=8))(jax.random.key(0))["frames"]
+    )
+    assert frames.shape == (1, 4000, 8)
+    loud = frames[0].std(1) > 1
+    assert_allclose([loud.mean(), frames[0, loud].var() / 1e4, frames[0, ~loud].var() / 1e-4], [1 / 3, 1, 1], atol=0.05)

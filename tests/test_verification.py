@@ -80,3 +80,8 @@ def test_an_arithmetic_mean_in_eq_33_is_caught(plant):
         "time-domain MAP: ends where the gradient is zero",
         "frequency-domain MAP: each step maximises eq. 32",
     }
+
+
+def test_groups_that_a_model_lacks_are_an_error_and_not_an_empty_pass():
+    with pytest.raises(ValueError, match="only an AR model has the checks of inference"):
+        jaxhmm.verify("logmax-16k", groups=["inference"])

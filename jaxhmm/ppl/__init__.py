@@ -1,14 +1,16 @@
-"""jaxhmm in numpyro: the model as a program, and as distributions to build on."""
+"""jaxhmm in numpyro: hidden Markov models as distributions, and the AR model as a program to check them against."""
 
 from jaxhmm.ppl.distributions import ARFrame, ARHMMFrames
 from jaxhmm.ppl.examples import noise_level_model, parameter_model
 from jaxhmm.ppl.generative import model
+from jaxhmm.ppl.hidden_markov import HiddenMarkov
 from jaxhmm.ppl.marginals import best_path, log_likelihood, posteriors
 from jaxhmm.ppl.transforms import ReflectionTransform, stable_filter
 
 __all__ = [
     "ARFrame",
     "ARHMMFrames",
+    "HiddenMarkov",
     "ReflectionTransform",
     "best_path",
     "log_likelihood",

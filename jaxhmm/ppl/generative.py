@@ -82,12 +82,24 @@ def model(
     num_frames: int = 1,
     probes: Float[Array, "time state mixture"] | None = None,
 ) -> None:
-    """The numpyro program, with the sites "state", "mixture" and "frame". The first two are enumerated.
+    """The numpyro program of an ARHMM, with the sites "state", "mixture" and "frame". The first two are enumerated.
 
     Args:
-        frames: What was observed. Without them, `num_frames` are drawn.
-        gains: A factor on each frame's variance.
-        probes: A penalty on each component in each frame. The likelihood's gradient in them is minus the posteriors.
+        model: An `ARHMM`.
+        frames: What was observed, [time, length]. Without them, frames are drawn.
+        density: How much of a frame's residual counts. "exact" (MAP paper eq. 5) counts its first `length` samples,
+            "autocorrelation" (eq. 28) counts its tail too, and "circular" wraps the tail around.
+        gains: A factor on each frame's variance, [time].
+        num_frames: How many frames to draw if there are no `frames`.
+        probes: A penalty on each component in each frame, [time, state, mixture]. The likelihood's gradient in them
+            is minus the posteriors.
+
+    Example:
+        >>> from numpyro import handlers
+        >>> import jaxhmm
+        >>> sites = handlers.trace(handlers.seed(jaxhmm.ppl.model, 0)).get_trace(jaxhmm.load("ar-8k"), num_frames=4)
+        >>> sites["state"]["value"].shape, sites["frame"]["value"].shape
+        ((4,), (4, 128))
     """
     count = num_frames if frames is None else len(frames)
 

@@ -1,4 +1,7 @@
-"""What numpyro's enumeration makes of the generative model. It needs transitions with no exact zeros."""
+"""The likelihood, posteriors and best path of the generative model, computed by numpyro and not by the fast code.
+
+Enumeration needs probabilities with no exact zeros: at a zero, its gradients are not finite.
+"""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -26,7 +29,24 @@ def log_likelihood(
     gains: Array | None = None,
     probes: Array | None = None,
 ) -> Float[Array, ""]:
-    """Sum over all states and mixtures."""
+    """Return log p(frames), with all states and mixtures summed out by numpyro's enumeration.
+
+    Args:
+        model: An `ARHMM`.
+        frames: [time, length], taken as given.
+        density: "exact", "autocorrelation" or "circular"; see `ppl.model`.
+        gains: A factor on each frame's variance, [time].
+        probes: A penalty on each component in each frame, [time, state, mixture]; see `ppl.model`.
+
+    Example:
+        >>> import jax
+        >>> import jaxhmm
+        >>> model = jaxhmm.load("ar-8k")
+        >>> frames = jaxhmm.sample(jax.random.key(0), model, 4).frames
+        >>> slow, fast = jaxhmm.ppl.log_likelihood(model, frames), jaxhmm.log_likelihood(model, frames)
+        >>> bool(abs(slow / fast - 1) < 1e-4)
+        True
+    """
     from numpyro.contrib.funsor import enum, log_density
 
     with jax.default_matmul_precision("highest"):
@@ -38,35 +58,60 @@ def log_likelihood(
 def posteriors(
     model: "ARHMM", frames: Frames, density: Convolution = "exact", *, gains: Array | None = None
 ) -> Float[Array, "time state mixture"]:
-    """Return p(state, mixture | frames) for each frame."""
+    """Return p(state, mixture | frames), [time, state, mixture], by numpyro's enumeration.
+
+    Args:
+        model: An `ARHMM`.
+        frames: [time, length], taken as given.
+        density: "exact", "autocorrelation" or "circular"; see `ppl.model`.
+        gains: A factor on each frame's variance, [time].
+
+    Example:
+        >>> import jax
+        >>> import jaxhmm
+        >>> model = jaxhmm.load("ar-8k")
+        >>> frames = jaxhmm.sample(jax.random.key(0), model, 4).frames
+        >>> jaxhmm.ppl.posteriors(model, frames).shape
+        (4, 5, 5)
+    """
     probes = jnp.zeros((len(frames), *model.weights.shape), frames.dtype)
     return -jax.grad(lambda probes: log_likelihood(model, frames, density, gains=gains, probes=probes))(probes)
 
 
 @jax.jit
 def best_path(model: "ARHMM", frames: Frames) -> tuple[Int[Array, " time"], Int[Array, " time"]]:
-    """Return the jointly most likely states and mixtures.
+    """Return the jointly most likely states [time] and mixtures [time], or one such path if several tie.
 
-    numpyro's `infer_discrete` takes time exponential in the frames, so this gives its factors to funsor's max-product.
+    numpyro's `infer_discrete` takes time exponential in the frames, so this runs Viterbi on the program's own factors.
+
+    Args:
+        model: An `ARHMM`.
+        frames: [time, length], taken as given.
+
+    Example:
+        >>> import jax
+        >>> import jaxhmm
+        >>> model = jaxhmm.load("ar-8k")
+        >>> frames = jaxhmm.sample(jax.random.key(0), model, 4).frames
+        >>> states, mixtures = jaxhmm.ppl.best_path(model, frames)
+        >>> states.shape, mixtures.shape
+        ((4,), (4,))
     """
-    import funsor
-
-    funsor.set_backend("jax")
     states, mixtures = model.weights.shape
     previous, state, mixture = jnp.ogrid[: states + 1, :states, :mixtures]
 
-    def factors(frame: Array) -> Float[Array, "previous state mixture"]:
+    def extend(best: Float[Array, " previous"], frame: Array) -> tuple[Array, tuple[Array, Array]]:
         chosen = handlers.substitute(generative.step, {"state": state, "mixture": mixture})
         sites = handlers.trace(chosen).get_trace(model, previous, frame, jnp.ones(()), "exact")
-        return jnp.asarray(sum(site["fn"].log_prob(site["value"]) for site in sites.values()))
+        totals = best[:, None, None] + sum(site["fn"].log_prob(site["value"]) for site in sites.values())
+        best = jnp.append(totals.max((0, 2)), -jnp.inf)
+        return best - best.max(), (totals.max(2).argmax(0), totals.max(0).argmax(1))
 
-    def best(probes: Array) -> Array:
-        table = (jax.vmap(factors)(frames) + probes[:, None]).max(3)
-        steps = funsor.Tensor(jnp.pad(table, ((0, 0), (0, 0), (0, 1)), constant_values=-jnp.inf))["time", "from", "to"]
-        time = funsor.Variable("time", steps.inputs["time"])
-        whole = funsor.sum_product.sequential_sum_product(funsor.ops.max, funsor.ops.add, steps, time, {"from": "to"})
-        return whole(**{"from": states}).data.max()
+    def step_back(state: Int[Array, ""], choices: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        predecessors, best_mixtures = choices
+        return predecessors[state], (state, best_mixtures[state])
 
-    # A maximum's gradient marks the terms that make it.
-    on_path = jax.grad(best)(jnp.zeros((len(frames), states, mixtures), frames.dtype))
-    return jnp.divmod(on_path.reshape(len(frames), -1).argmax(1), mixtures)
+    # As in `generative.step`, the state before the first frame is numbered `states`.
+    start = jnp.full(states + 1, -jnp.inf, jnp.result_type(frames, *jax.tree.leaves(model))).at[states].set(0)
+    best, choices = jax.lax.scan(extend, start, frames)
+    return jax.lax.scan(step_back, best.argmax(), choices, reverse=True)[1]

@@ -25,7 +25,14 @@ stable_filter = _StableFilter()
 
 
 class ReflectionTransform(transforms.ParameterFreeTransform):
-    """From p reflection coefficients in (-1, 1) to the p + 1 coefficients of a stable filter."""
+    """A numpyro transform from reflection coefficients in (-1, 1), [*batch, p], to a stable filter, [*batch, p + 1].
+
+    Example:
+        >>> import numpy as np
+        >>> from jaxhmm import ppl
+        >>> ppl.ReflectionTransform()(np.array([-0.5, 0.25])).tolist()
+        [1.0, -0.625, 0.25]
+    """
 
     domain = constraints.independent(constraints.interval(-1.0, 1.0), 1)
     codomain = stable_filter
