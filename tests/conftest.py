@@ -1,9 +1,23 @@
+"""Fixtures, and settings that make compiling cheap: it is nearly all of the suite's time."""
+
+import gc
 import os
 
 import jax
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
+if jax.__version_info__ < (0, 11):  # the older code generator compiles twice as fast; later versions lack it
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
+gc.set_threshold(100_000, 20, 100)  # tracing makes many objects that live long
+
+_optimised = jax.make_user_context(False)  # part of `jit`'s cache key, so the two levels share no code
+
+
+def _configure(name, value):
+    """Change a JAX setting here and in subprocesses."""
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture
@@ -13,11 +27,20 @@ def x64():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _shared_compilations(tmp_path_factory):
+def _cheap_compilations(tmp_path_factory):
     """Workers and subprocesses share compiled code for this run, and the user's own cache is left alone."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled"))
-    os.environ |= {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.2"}
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    _configure("jax_compilation_cache_dir", os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled")))
+    _configure("jax_persistent_cache_min_compile_time_secs", 0.1)
+    _configure("jax_traceback_in_locations_limit", 0)
+    _configure("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def optimised():
+    """Compile with all optimisations, as for users. For tests that run longer than they compile, or that time code."""
+    _configure("jax_disable_most_optimizations", False)
+    with _optimised(True):
+        yield
+    _configure("jax_disable_most_optimizations", True)

@@ -27,17 +27,16 @@ def test_enumeration_equals_the_oracle(x64):
 
 
 def test_the_program_and_the_distributions_draw_the_same_frames():
-    model, key = random_model(1, 1, 1, framing=TINY), jax.random.key(0)
-    other_key = jax.random.key(0, impl="rbg")
+    model = random_model(1, 1, 1, framing=TINY)
     expected = oracles.covariance(model.coefficients[0, 0], model.variances[0, 0], 6)
-    draws = [
-        numpyro.handlers.trace(numpyro.handlers.seed(ppl.model, key)).get_trace(model, num_frames=20_000)["frame"][
-            "value"
-        ],
-        ppl.ARFrame(model.coefficients[0, 0], model.variances[0, 0], 6).sample(other_key, (20_000,)),
-        ppl.ARHMMFrames.of(model, 100).sample(other_key, (200,)).reshape(-1, 6),
-    ]
-    for frames in draws:
+
+    @jax.jit
+    def draw(model, key, rbg_key):
+        sites = numpyro.handlers.trace(numpyro.handlers.seed(ppl.model, key)).get_trace(model, num_frames=20_000)
+        frames = ppl.ARFrame(model.coefficients[0, 0], model.variances[0, 0], 6).sample(rbg_key, (20_000,))
+        return sites["frame"]["value"], frames, ppl.ARHMMFrames.of(model, 100).sample(rbg_key, (200,)).reshape(-1, 6)
+
+    for frames in jax.device_get(draw(model, jax.random.key(0), jax.random.key(0, impl="rbg"))):
         assert_allclose(np.cov(frames.T), expected, atol=0.04 * expected.max())
 
 
@@ -54,25 +53,18 @@ def test_batched_frames_match_dense_normals(x64):
         )
 
 
-def test_batched_sequences_match_enumeration(x64):
+def test_batched_sequences_match_the_oracle(x64):
     model = random_model(0, framing=TINY)
     variants = [replace(model, variances=factor * model.variances) for factor in (1, 3)]
-    sequence = ppl.ARHMMFrames(
-        model.initial,
-        model.transitions,
-        model.weights,
-        model.coefficients,
-        np.stack([m.variances for m in variants]),
-        5,
-        6,
-    )
-    values = sequence.sample(jax.random.key(0), (3,))
-    assert (sequence.batch_shape, values.shape) == ((2,), (3, 2, 5, 6))
-    assert sequence.expand((4, 2)).log_prob(values[0]).shape == (4, 2)
-    found = jax.jit(lambda sequence: sequence.log_prob(values))(sequence)
-    assert_allclose(
-        found, [[ppl.log_likelihood(m, x) for m, x in zip(variants, row, strict=True)] for row in values], rtol=1e-9
-    )
+    chain, variances = (model.initial, model.transitions, model.weights), np.stack([m.variances for m in variants])
+    sequence = ppl.ARHMMFrames(*chain, model.coefficients, variances, 5, 6, validate_args=False)
+    values = np.random.default_rng(0).normal(size=(3, 2, 5, 6))
+    assert jax.eval_shape(lambda key: sequence.sample(key, (3,)), jax.random.key(0)).shape == values.shape
+    assert jax.eval_shape(lambda: sequence.expand((4, 2)).log_prob(values[0])).shape == (4, 2)
+    found = np.asarray(jax.jit(lambda sequence: sequence.log_prob(values))(sequence))
+    for i, j in np.ndindex(3, 2):
+        scores = oracles.frame_scores(variants[j], values[i, j], "exact")
+        assert_allclose(found[i, j], oracles.soft_weights(model, scores)[1], rtol=1e-9)
     with pytest.raises(ValueError, match="coefficients"):
         ppl.ARFrame(jnp.array([1.0, 2.0]), 1.0, 6, validate_args=True)
 

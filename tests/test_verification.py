@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import random_model, run
+from helpers import random_logmax, random_model, run
 
 import jaxhmm
 from jaxhmm import markov
@@ -17,6 +17,7 @@ from jaxhmm.verification import monotonicity
 
 # Close spectra keep the posteriors soft, and the zero makes the chain take its logarithmic form.
 MODEL = replace(random_model(0, reach=0.3), transitions=np.array([[0.8, 0.2, 0], [0.1, 0.5, 0.4], [0.3, 0.1, 0.6]]))
+FAULT = jax.make_user_context()
 
 
 def failures(*groups):
@@ -24,11 +25,10 @@ def failures(*groups):
 
 
 @pytest.fixture
-def plant(monkeypatch):
-    """Patch a function; traces made with or without the fault must not outlive it."""
-    jax.clear_caches()
-    yield monkeypatch.setattr
-    jax.clear_caches()
+def plant(monkeypatch, request):
+    """Patch a function. The test's name is part of `jit`'s cache key, so no other test shares a trace with it."""
+    with FAULT(request.node.name):
+        yield monkeypatch.setattr
 
 
 def test_the_command_passes_on_a_users_model_and_audio(tmp_path):
@@ -39,12 +39,13 @@ def test_the_command_passes_on_a_users_model_and_audio(tmp_path):
 
 
 def test_gain_adapted_map_passes():
-    assert all(check.passed for check in jaxhmm.verify("ar-16k", groups=["frequency-domain"]))
+    assert all(check.passed for check in jaxhmm.verify("ar-16k", groups="frequency-domain"))
 
 
-def test_a_failure_is_the_exit_code(monkeypatch):
+def test_a_failure_is_the_exit_code(monkeypatch, tmp_path):
+    jaxhmm.save(random_logmax(((1, 2),)), tmp_path / "model")
     monkeypatch.setattr("jaxhmm.verification.precision.relative_error", lambda *_: float("nan"))
-    result = run("verify", "--model", "logmax-16k")
+    result = run("verify", "--model", tmp_path / "model")
     assert result.code == 1
     assert "FAIL" in result.out
 
