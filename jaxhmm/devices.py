@@ -17,6 +17,11 @@ def by_device(*arguments: Any, cpu: Callable[..., Result], default: Callable[...
     return default(*arguments) if _forced.value else lax.platform_dependent(*arguments, cpu=cpu, default=default)
 
 
+def forcing_accelerator_forms() -> bool:
+    """Whether this thread is inside `accelerator_forms`."""
+    return _forced.value
+
+
 def accelerator_forms() -> AbstractContextManager:
     """Within this context a CPU runs the forms meant for accelerators, so that they can be tested without one."""
     return _forced(True)

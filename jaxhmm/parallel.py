@@ -4,10 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import jax
+
+from jaxhmm.devices import accelerator_forms, forcing_accelerator_forms
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -17,7 +20,15 @@ THREADS = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity"
 
 def on_cpu() -> bool:
     """Whether to work in pieces that fit a cache, rather than on as much at once as possible."""
-    return jax.default_backend() == "cpu"
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu" and not forcing_accelerator_forms()
+
+
+def bucket(count: int, smallest: int = 1, step: int = 4) -> int:
+    """Round up to `smallest` times a power of `step`. Arrays padded to such lengths share their compilations."""
+    while smallest < count:
+        smallest *= step
+    return smallest
 
 
 def map_rows(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -36,9 +47,10 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> It
         return
     # JAX's context managers hold only in the thread that entered them.
     x64, device = jax.enable_x64.value, jax.default_device.value
+    forms = accelerator_forms if forcing_accelerator_forms() else nullcontext
 
     def run(item: Item) -> Result:
-        with jax.enable_x64(x64), jax.default_device(device):
+        with jax.enable_x64(x64), jax.default_device(device), forms():
             return jax.block_until_ready(function(item))
 
     pending: deque[Future[Result]] = deque()

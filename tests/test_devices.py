@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 
 import jax
@@ -17,28 +18,60 @@ from helpers import (
     assert_lowers_for_accelerators,
     assert_refused,
     noisy_clip,
+    random_logmax,
     random_model,
     run,
 )
 from numpy.testing import assert_allclose
 
 import jaxhmm
-from jaxhmm.denoising import running
-from jaxhmm.denoising.plan import Plan
+from jaxhmm.denoising import layout, running
+from jaxhmm.denoising.blocks import Source
+from jaxhmm.denoising.plan import Plan, Settings, make_plan
+from jaxhmm.devices import accelerator_forms
 from jaxhmm.training import sharding
 
 CLEAN, NOISY, NOISE = noisy_clip()
 
 
-@pytest.mark.parametrize("method", ["logmax", "map"])
-def test_a_batch_equals_a_loop_as_an_accelerator_runs_it(method, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "model"), [("logmax", random_logmax(((1, 3),))), ("map", "ar-8k")], ids=["logmax", "map"]
+)
+def test_a_batch_equals_a_loop_as_an_accelerator_runs_it(method, model, monkeypatch):
     recordings = [NOISY[:9000] * 1e-3, NOISY, np.zeros(0), (NOISY[5000:] * 2**15).astype(np.int16)]
-    expected = [jaxhmm.denoise(audio, 16000, method=method) for audio in recordings]
-    for on_cpu in (True, False):
-        monkeypatch.setattr(running, "on_cpu", lambda on_cpu=on_cpu: on_cpu)
-        for alone, batched in zip(expected, jaxhmm.denoise_batch(recordings, 16000, method=method), strict=True):
+    recordings += [np.pad(np.tile(NOISY, 6), (777, 0))]
+    expected = [jaxhmm.denoise(audio, 16000, method=method, model=model) for audio in recordings]
+    monkeypatch.setattr(layout, "ACCELERATOR", layout.ACCELERATOR._replace(sizes=(1024,), overhead=0))
+    monkeypatch.setattr(layout, "CALL_VALUES", 2**20)
+    for device in (nullcontext, accelerator_forms):
+        with device():
+            results = jaxhmm.denoise_batch(recordings, 16000, method=method, model=model)
+        for alone, batched in zip(expected, results, strict=True):
             assert (batched.shape, batched.dtype) == (alone.shape, alone.dtype)
             assert len(alone) == 0 or agreement_db(alone, batched) > 60
+
+
+def test_an_accelerator_gets_an_hour_as_views_of_the_callers_array():
+    hour = np.broadcast_to(np.float32(0.1), (3600 * 16000, 1))
+    source, calls = Source([hour], 16000, 1, len(hour), 0.1, 0, None), []
+
+    def program(samples, plan, rate):
+        calls.append(samples.rows[0].shape)
+        return samples.rows[0][None]
+
+    with accelerator_forms():
+        task = running.Task(source, make_plan(source, Settings()), None)
+        rows = [call.blocks[0].as_row()[0] for call in running._calls([task])]
+        assert sum(running.run_tasks([task], program, lambda piece: len(piece.samples))) == len(hour)
+    assert all(np.may_share_memory(row, hour) for row in rows[:-1])
+    assert len(set(calls)) == 1
+    assert len(calls) * calls[0][0] < 1.15 * len(hour)
+
+
+def test_a_step_takes_a_mesh_from_make_mesh():
+    model, batch = random_model(0), jaxhmm.make_batch(NOISY[:999].reshape(3, -1), SMALL)
+    found = jaxhmm.em_step(model, batch, mesh=jax.make_mesh((1,), ("data",)))
+    jax.tree.map(partial(assert_allclose, rtol=1e-4, atol=1e-6), found, jaxhmm.em_step(model, batch))
 
 
 @pytest.mark.parametrize(("algorithm", "density"), [("baum", "exact"), ("segmental", "autocorrelation")])
@@ -54,7 +87,8 @@ def test_a_long_chain_and_batched_blocks_lower_for_accelerators():
     chain = np.full(40, 0.025), np.full((40, 40), 0.025), np.zeros((70_000, 40))
     assert_lowers_for_accelerators(lambda *chain: (jaxhmm.markov.smooth(*chain), jaxhmm.markov.viterbi(*chain)), *chain)
     plan = Plan(jaxhmm.load("logmax-16k"), None, jaxhmm.LogMax(), None, 20.0)
-    assert_lowers_for_accelerators(partial(running.enhance_blocks, rate=48000), np.ones((4, 9000, 2)), plan)
+    samples = running.Samples(tuple(np.ones((4, 9000, 2))), np.ones(4), None)
+    assert_lowers_for_accelerators(partial(running.enhance_blocks, rate=48000), samples, plan)
 
 
 OPTIONS = ["--recipe", "ar-16k", "--states", "3", "--mixtures", "2", "--order", "6", "--codewords", "4"]

@@ -109,6 +109,10 @@ def test_an_interrupted_run_resumes_to_the_same_model(speech, adapted_run):
         jax.tree.map(np.testing.assert_array_equal, resumed, model)
 
 
+def test_a_generator_of_utterances_reaches_the_codebook(speech, adapted_run):
+    jax.tree.map(np.testing.assert_array_equal, jaxhmm.train(iter(speech), ADAPTED), adapted_run[0])
+
+
 def test_gains_are_normalised_and_state_0_has_the_quiet_frames(speech, adapted_run):
     (batch,), model = batches(speech, ADAPTED), adapted_run[0]
     assert_allclose(ar.levinson(ar.autocorrelation(batch.power, 6))[1][batch.mask], 1, rtol=0.02)

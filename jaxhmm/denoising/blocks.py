@@ -1,20 +1,20 @@
-"""Overlapping blocks of a few fixed sizes: constant memory, few compilations, and work for every core."""
+"""Reading a recording of any length in overlapping blocks, so that memory stays constant."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxhmm.denoising.layout import Layout
 from jaxhmm.denoising.samples import peak
-from jaxhmm.estimators.base import Context
 from jaxhmm.io.reading import Chunk, open_audio
+from jaxhmm.parallel import in_parallel
 
-# XLA's scratch space for a larger block passes 32 MiB, which glibc maps afresh for every call.
-BLOCK_FRAMES = (512, 1024, 2048)
-BLOCK_VALUES = 2**19  # samples times channels; larger blocks are used only to outweigh their margins
-KEPT_VALUES = 2**21
+KEPT_VALUES = 2**21  # samples times channels of a recording short enough to stay in memory
+SURVEY_VALUES = 2**21  # that one thread checks at a time
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,12 @@ def survey(
     """Read the audio once, to check and measure it. A short recording is then kept in memory."""
     length, largest, onset, kept = 0, 0.0, 0, []
     for chunk in chunks:
-        silent, largest = largest == 0, max(largest, peak(chunk, name))
-        if silent and largest:
-            onset = length + int((chunk != 0).argmax()) // channels
-        length += len(chunk)
+        step = SURVEY_VALUES // channels
+        parts = [chunk[first : first + step] for first in range(0, len(chunk), step)]
+        for part, highest in zip(parts, in_parallel(partial(peak, name=name), parts), strict=True):
+            if highest and not largest:
+                onset = length + int((part != 0).argmax()) // channels
+            length, largest = length + len(part), max(largest, highest)
         if length * channels <= KEPT_VALUES:
             kept.append(chunk)
     return Source(
@@ -64,35 +66,41 @@ def file_source(path: Path) -> Source:
 
 
 class Block(NamedTuple):
-    """Scaled samples, zero-padded to the block size."""
+    """A stretch of a recording. Positions are counted from the block's start."""
 
-    samples: Chunk
-    start: int  # of the block in the recording
+    source: Source
+    samples: Chunk  # as they were read; a view, where the recording is an array
+    start: int  # in the recording; if negative, the block opens with that much silence
+    size: int  # any more than the samples reach is silence
     own: slice  # the samples that this block answers for; the rest are context
 
+    def as_row(self) -> tuple[Chunk, float]:
+        """Return `size` samples in float32, and what they still lack of the source's `scale`.
 
-def blocks(source: Source, hop: int, context: Context, lead: int = 0) -> Iterator[Block]:
-    """Cut blocks that begin on a whole frame, each with the `context` around its own frames.
+        Most blocks are not copied here: the device scales them.
+        """
+        source, first = self.source, max(-self.start, 0)
+        if len(self.samples) == self.size and self.samples.dtype == source.scaling_type == np.float32:
+            return self.samples, source.scale
+        row = np.zeros((self.size, source.channels), np.float32)
+        np.multiply(self.samples, source.scale, out=row[first : first + len(self.samples)], dtype=source.scaling_type)
+        return row, 1.0
 
-    Frames are counted from `lead` samples before the recording.
-    """
-    before, after = (-(-max(frames, 2) // context.grid) * context.grid for frames in context[:2])
-    length, least = lead + source.length, 1.9 * (before + after)
-    choices: tuple[int, ...] = BLOCK_FRAMES if least <= BLOCK_FRAMES[-1] else (*BLOCK_FRAMES, 2 * (before + after))
-    choices = tuple(-(-frames // context.grid) * context.grid for frames in choices)
-    sizes = [frames * hop for frames in choices if frames >= least or length <= frames * hop]
-    affordable = [size for size in sizes if size * source.channels <= BLOCK_VALUES] or sizes[:1]
-    size = next((size for size in affordable if length <= size), affordable[-1])
-    shared, start, filled, first = (before + after) * hop, -lead, lead, lead
-    samples = np.zeros((size, source.channels), np.float32)
-    for chunk in source.chunks:
-        while len(chunk):
-            if filled == size:
-                yield Block(samples, start, slice(first, size - after * hop))
-                carried, samples = samples[size - shared :], np.zeros_like(samples)
-                samples[:shared], start, filled, first = carried, start + size - shared, shared, before * hop
-            taken, chunk = chunk[: size - filled], chunk[size - filled :]
-            np.multiply(taken, source.scale, out=samples[filled : filled + len(taken)], dtype=source.scaling_type)
-            filled += len(taken)
-    if filled:
-        yield Block(samples if context.padding else samples[:filled], start, slice(first, filled))
+
+def blocks(source: Source, layout: Layout, lead: int = 0, padding: bool = True) -> Iterator[Block]:
+    """Cut a recording, with `lead` samples of silence before it. With `padding`, the last block has the full size."""
+    size, before, after, _ = layout
+    chunks, count = iter(source.chunks), layout.count(lead + source.length)
+    held, first, last = list[Chunk](), 0, 0  # the samples from `first` up to `last` are held
+    for index in range(count):
+        start = index * (size - before - after) - lead
+        stop = min(start + size, source.length)
+        held, first = [chunk[max(start, 0) - first :] for chunk in held], max(start, 0)
+        while last < stop:
+            if (chunk := next(chunks, None)) is None:
+                raise ValueError("the audio became shorter while it was being read")
+            held.append(chunk)
+            last += len(chunk)
+        held = [np.concatenate(held)] if len(held) > 1 else held
+        own = slice(before if index else lead, size - after if index < count - 1 else stop - start)
+        yield Block(source, held[0][: stop - first], start, size if padding else stop - start, own)

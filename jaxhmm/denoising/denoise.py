@@ -1,6 +1,8 @@
 """Denoising arrays of any rate, length and level."""
 
+from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,11 +12,12 @@ from numpy.typing import ArrayLike
 from jaxhmm.denoising.blocks import survey
 from jaxhmm.denoising.methods import ModelSource, open_model
 from jaxhmm.denoising.plan import Settings, make_plan, noise_setting
-from jaxhmm.denoising.running import Task, run_tasks
+from jaxhmm.denoising.running import Piece, Task, run_tasks
 from jaxhmm.denoising.samples import from_channels, full_scale, to_channels
 from jaxhmm.estimators.methods import Method
 from jaxhmm.forks import fork_guard
-from jaxhmm.limits import DEFAULT_ATTENUATION, check_rate
+from jaxhmm.limits import DEFAULT_ATTENUATION, check_layout, check_rate
+from jaxhmm.parallel import in_parallel
 
 
 def denoise(
@@ -61,20 +64,27 @@ def denoise_batch(
     A CPU's cores, or an accelerator, work on several at once.
     """
     rate, recordings = check_rate(rate), list(recordings)
-    speech = None if model is None else open_model(model)
+    speech = None if model is None else jax.device_put(open_model(model))
     settings = Settings(method, speech, noise_setting(noise, rate), causal, max_attenuation)
-    originals, tasks = [np.asarray(audio) for audio in recordings], []
-    for original in originals:
-        samples = to_channels(original)
-        source = survey([samples], rate, samples.shape[1], full_scale=full_scale(original.dtype))
-        tasks.append(Task(source, make_plan(source, settings), full_scale(original.dtype)))
+    originals = [np.asarray(audio) for audio in recordings]
+    tasks = list(in_parallel(partial(_task, rate=rate, settings=settings), originals))
+    cleaned = [np.empty(original.shape, original.dtype) for original in originals]
 
-    cleaned = [
-        np.empty((task.source.length, task.source.channels), o.dtype) for task, o in zip(tasks, originals, strict=True)
-    ]
-    for index, start, chunk in run_tasks(tasks):
-        cleaned[index][start : start + len(chunk)] = from_channels(chunk, cleaned[index].dtype)
+    def store(piece: Piece) -> None:
+        place = cleaned[piece.task][piece.start : piece.start + len(piece.samples)]
+        place[...] = from_channels(piece.samples, place.dtype).reshape(place.shape)
+
+    # The threads that wait for the device store the results too: one thread could not copy them fast enough.
+    deque(run_tasks(tasks, finish=store), maxlen=0)
     return [
-        (jax.numpy if isinstance(audio, jax.Array) else np).asarray(clean.reshape(original.shape))
-        for audio, original, clean in zip(recordings, originals, cleaned, strict=True)
+        jax.numpy.asarray(clean) if isinstance(audio, jax.Array) else clean
+        for audio, clean in zip(recordings, cleaned, strict=True)
     ]
+
+
+def _task(audio: np.ndarray, rate: int, settings: Settings) -> Task:
+    check_layout(audio.shape)
+    # Signed integers need no centring, so each block can convert its own.
+    samples = to_channels(audio) if audio.dtype.kind != "i" else audio[:, None] if audio.ndim == 1 else audio
+    source = survey([samples], rate, samples.shape[1], full_scale=full_scale(audio.dtype))
+    return Task(source, make_plan(source, settings), source.full_scale)

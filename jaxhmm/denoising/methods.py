@@ -20,10 +20,9 @@ def open_model(model: ModelSource) -> Model:
 
 
 def choose(
-    method: Method | None, model: ModelSource | None, noise: Model | None, rate: int, causal: bool
+    method: Method | None, speech: Model | None, noise: Model | None, rate: int, causal: bool
 ) -> tuple[Estimator, Model]:
     """Fill in the best method for the models given, or the bundled model that suits the method and rate."""
-    speech = None if model is None else open_model(model)
     if method is None:
         method = methods_for(speech)[0] if speech is not None else "logmax" if noise is None else "mmse"
     estimator = as_estimator(method)

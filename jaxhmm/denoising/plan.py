@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jaxhmm.denoising.blocks import Source, file_source, survey
 from jaxhmm.denoising.methods import ModelSource, choose, open_model
 from jaxhmm.denoising.samples import to_channels
-from jaxhmm.denoising.statistics import fit_chosen_frames, measure_level, measure_powers
+from jaxhmm.denoising.statistics import Measured
 from jaxhmm.estimators.base import Estimator
 from jaxhmm.estimators.methods import Method
 from jaxhmm.io.reading import is_audio
@@ -23,10 +23,10 @@ from jaxhmm.models.validation import Model
 
 
 class Settings(NamedTuple):
-    """The options of `denoise`, with a noise sample as a `Source`."""
+    """The options of `denoise`, with the models opened and a noise sample as a `Source`."""
 
     method: Method | None = None
-    model: ModelSource | None = None
+    model: Model | None = None
     noise: Source | Model | None = None
     causal: bool = False
     max_attenuation: float | None = DEFAULT_ATTENUATION
@@ -63,7 +63,8 @@ def make_plan(source: Source, settings: Settings) -> Plan:
     if isinstance(sample := settings.noise, Source):
         if sample.length == 0:
             raise ValueError("the noise sample is empty")
-        fitted = fit_chosen_frames(sample, whole_frames(measure_powers(sample, framing) > 0), framing, order)
+        measured = Measured(sample, framing, order)
+        fitted = measured.noise(whole_frames(measured.powers > 0))
         # A noise file is read between -1 and 1, which is the full scale of integer audio.
         units = 1 if sample.full_scale is None else (source.full_scale or 1) / sample.full_scale
         noise = _rescaled(fitted, units * source.scale / sample.scale)
@@ -75,9 +76,9 @@ def make_plan(source: Source, settings: Settings) -> Plan:
         )
     if not wanted or source.length == 0:
         return Plan(speech, noise, estimator, None, limit)
-    powers = measure_powers(source, framing)
-    found = noise or fit_chosen_frames(source, quietest_frames(powers), framing, order)
-    level = measure_level(powers, found) if "level" in wanted else None
+    measured = Measured(source, framing, order)
+    found = noise or measured.noise(quietest_frames(measured.powers))
+    level = measured.level(found) if "level" in wanted else None
     return Plan(speech, found if "noise" in wanted else noise, estimator, level, limit)
 
 

@@ -43,7 +43,7 @@ def _middle(dtype: np.dtype) -> float:
 
 def peak(samples: Chunk, name: str = "audio") -> float:
     """Find the largest magnitude, and refuse samples that are not finite."""
-    largest = float(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
+    largest = float(np.maximum(float(samples.max(initial=0)), -float(samples.min(initial=0))))
     if not np.isfinite(largest):
         raise ValueError(f"the {name} holds NaN or infinite samples")
     return largest

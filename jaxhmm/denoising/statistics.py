@@ -8,50 +8,27 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxhmm.denoising.blocks import Block, Source, blocks
+from jaxhmm.denoising.layout import choose_layout
+from jaxhmm.dsp import ar
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.dsp.level import speech_level
-from jaxhmm.dsp.observation import frame_powers, observe
+from jaxhmm.dsp.observation import observe
 from jaxhmm.dsp.stft import num_frames
 from jaxhmm.estimators.base import Context
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.noise import noise_from_power
+from jaxhmm.models.noise import noise_from_lags
 from jaxhmm.models.spectral import mean_power
-from jaxhmm.parallel import in_parallel
+from jaxhmm.parallel import bucket, in_parallel
+
+KEPT_FRAMES = 2**19  # over an hour; a longer recording is analysed twice, and keeps only four bytes a frame
 
 
-@partial(jax.jit, static_argnames=("framing", "rate"))
-def _measure(samples: Array, framing: Framing, rate: int) -> tuple[Array, Array]:
-    _, power = observe(samples, framing, rate)
-    return power, frame_powers(power)
+@partial(jax.jit, static_argnames=("framing", "rate", "order"))
+def _autocorrelations(samples: Array, factor: Array, framing: Framing, rate: int, order: int) -> Array:
+    return ar.autocorrelation(observe(samples * factor, framing, rate)[1], order)
 
 
-def _frames(source: Source, framing: Framing) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Yield each block's first frame number, and the spectra and powers of its own frames."""
-    at_rate = framing.at_rate(source.rate)
-
-    def measure(block: Block) -> tuple[int, np.ndarray, np.ndarray]:
-        last = block.start + block.own.stop == source.length
-        own = slice(block.own.start // at_rate.hop, num_frames(block.own.stop, at_rate) - (not last))
-        power, powers = map(np.asarray, _measure(block.samples, framing, source.rate))
-        return block.start // at_rate.hop + own.start, power[own], powers[own]
-
-    return in_parallel(measure, blocks(source, at_rate.hop, Context(1, 1, padding=True)))
-
-
-def measure_powers(source: Source, framing: Framing) -> Float[np.ndarray, " time"]:
-    """Return the power of every frame: four bytes a frame are all that grows with a recording."""
-    return np.concatenate([powers.copy() for _, _, powers in _frames(source, framing)])
-
-
-_noise_from_power = jax.jit(noise_from_power, static_argnames="order")
-
-
-def fit_chosen_frames(source: Source, chosen: Bool[np.ndarray, " time"], framing: Framing, order: int) -> ARHMM:
-    """Fit the steady noise model to some of a recording's frames."""
-    total = np.zeros(framing.num_bins)
-    for first, power, _ in _frames(source, framing):
-        total += power[chosen[first : first + len(power)]].sum(0)
-    return _noise_from_power((total / max(chosen.sum(), 1)).astype(np.float32), framing, order)
+_noise_from_lags = jax.jit(noise_from_lags)
 
 
 @jax.jit
@@ -59,7 +36,34 @@ def _level(powers: Array, noise: ARHMM) -> Array:
     return speech_level(powers, mean_power(noise))
 
 
-def measure_level(powers: Float[np.ndarray, " time"], noise: ARHMM) -> Float[Array, ""]:
-    """Estimate the speech's active RMS. Silent padding, to a few sizes, spares a compilation per length."""
-    size = max(4096, 4 ** -(-len(powers).bit_length() // 2))
-    return _level(np.pad(powers, (0, size - len(powers))), noise)
+class Measured:
+    """The autocorrelations of a recording's frames, at its `scale`. `powers` holds lag 0 of every frame."""
+
+    def __init__(self, source: Source, framing: Framing, order: int) -> None:
+        self._source, self._framing, self._order = source, framing, order
+        short = num_frames(source.length, framing.at_rate(source.rate)) <= KEPT_FRAMES
+        self._kept = list(self._analyse()) if short else None
+        self.powers = np.concatenate([lags[:, 0].copy() for lags in self._kept or self._analyse()])
+
+    def _analyse(self) -> Iterator[Float[np.ndarray, "time lag"]]:
+        source, at_rate = self._source, self._framing.at_rate(self._source.rate)
+
+        def own_frames(block: Block) -> np.ndarray:
+            last = block.start + block.own.stop == source.length
+            lags = _autocorrelations(*block.as_row(), self._framing, source.rate, self._order)
+            return np.asarray(lags)[block.own.start // at_rate.hop : num_frames(block.own.stop, at_rate) - (not last)]
+
+        layout = choose_layout(source.length, source.channels, at_rate.hop, Context(0, 0, padding=True))
+        return in_parallel(own_frames, blocks(source, layout))
+
+    def noise(self, chosen: Bool[np.ndarray, " time"]) -> ARHMM:
+        """Fit the steady noise model to some of the frames."""
+        total, first = np.zeros(self._order + 1), 0
+        for lags in self._kept or self._analyse():
+            total += lags[chosen[first : first + len(lags)]].sum(0, dtype=float)
+            first += len(lags)
+        return _noise_from_lags((total / max(chosen.sum(), 1)).astype(np.float32), self._framing)
+
+    def level(self, noise: ARHMM) -> Float[Array, ""]:
+        """Estimate the active RMS of the speech."""
+        return _level(np.pad(self.powers, (0, bucket(len(self.powers), 4096) - len(self.powers))), noise)

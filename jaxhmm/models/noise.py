@@ -21,13 +21,9 @@ QUIET_SHARE = 0.1
 NEIGHBOURS = 6  # frames on each side that vouch for a quiet one
 
 
-def noise_from_power(power: Float[Array, " bin"], framing: Framing, order: int) -> ARHMM:
-    """Fit one AR process to a mean power spectrum."""
-    if not 0 <= order <= framing.max_order:
-        raise ValueError(
-            f"with frames of {framing.length} samples the order must be 0 to {framing.max_order}, not {order}"
-        )
-    coefficients, variance = ar.levinson(ar.autocorrelation(power, order))
+def noise_from_lags(lags: Float[Array, " lag"], framing: Framing) -> ARHMM:
+    """Fit one AR process to a mean autocorrelation."""
+    coefficients, variance = ar.levinson(lags)
     return steady(coefficients[None], variance[None], framing)
 
 
@@ -40,9 +36,13 @@ def fit_noise(samples: ArrayLike, framing: Framing, order: int = 10, *, rate: in
     """
     if jnp.size(samples) == 0:
         raise ValueError("the noise sample is empty")
+    if not 0 <= order <= framing.max_order:
+        raise ValueError(
+            f"with frames of {framing.length} samples the order must be 0 to {framing.max_order}, not {order}"
+        )
     _, power = observe(samples, framing, rate)
     chosen = whole_frames(frame_powers(power) > 0).astype(power.dtype)
-    return noise_from_power(safe_divide(matmul(chosen, power), chosen.sum()), framing, order)
+    return noise_from_lags(ar.autocorrelation(safe_divide(matmul(chosen, power), chosen.sum()), order), framing)
 
 
 def whole_frames(sounding: Flags) -> Flags:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxhmm.dsp.level import active_power
-from jaxhmm.parallel import on_cpu
+from jaxhmm.parallel import bucket, on_cpu
 from jaxhmm.training.batch import Batch, cut_frames, normalise_gains, pack
 from jaxhmm.training.recipes import Recipe
 
@@ -30,10 +30,7 @@ def _pieces(
                 continue
             if recipe.normalise_level:
                 frames /= np.abs(frames).max()
-                powers = np.pad(
-                    np.mean(frames**2, axis=1),
-                    (0, 2 ** (len(frames) // ROW_LENGTH).bit_length() * ROW_LENGTH - len(frames)),
-                )
+                powers = np.pad(np.mean(frames**2, axis=1), (0, bucket(len(frames), ROW_LENGTH) - len(frames)))
                 frames /= np.sqrt(float(_active_power(powers)))
             yield from np.split(frames, range(ROW_LENGTH, len(frames), ROW_LENGTH))
 

@@ -1,6 +1,6 @@
 """The training loop: quantise, segment, reestimate, and build the codebook (MAP paper, section V)."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
@@ -33,7 +33,7 @@ class Progress(NamedTuple):
 
 
 def train(
-    utterances: Sequence[ArrayLike],
+    utterances: Iterable[ArrayLike],
     recipe: Recipe,
     *,
     start: ARHMM | None = None,
@@ -56,6 +56,8 @@ def train(
     if start is None and "vq" not in stages:
         raise ValueError('training from nothing must begin with the stage "vq"')
     model = _first_quantiser(recipe) if start is None else _matching(start, recipe)
+    if recipe.codewords and isinstance(utterances, Iterator):
+        utterances = list(utterances)  # the codebook reads them a second time
     corpus = store(batches(utterances, recipe))
 
     for stage in stages[stages.index(resume.stage) if resume else 0 :]:

@@ -32,10 +32,13 @@ def sum_rows(function: Callable[[ARHMM, Batch], Any], model: ARHMM, batch: Batch
         return local_sum(model, batch)
     # Rows of zeros are masked, and add nothing.
     padded = jax.tree.map(lambda leaf: jnp.pad(leaf, [(0, -len(leaf) % mesh.size)] + [(0, 0)] * (leaf.ndim - 1)), batch)
+    split = PartitionSpec(mesh.axis_names)
+    if mesh.explicit_axes:  # as from `jax.make_mesh`; JAX then moves nothing unless told to
+        model, padded = jax.reshard((model, padded), (NamedSharding(mesh, SHARED), NamedSharding(mesh, split)))
     return jax.shard_map(
         lambda *shard: lax.psum(local_sum(*shard), mesh.axis_names),
         mesh=mesh,
-        in_specs=(SHARED, PartitionSpec(mesh.axis_names)),
+        in_specs=(SHARED, split),
         out_specs=SHARED,
         check_vma=False,
     )(model, padded)
