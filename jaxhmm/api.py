@@ -2,6 +2,7 @@
 
 from jaxhmm import clips, markov, metrics
 from jaxhmm.denoising.denoise import denoise, denoise_batch
+from jaxhmm.denoising.report import Report, report
 from jaxhmm.denoising.stream import Stream
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.estimators.base import Context, Estimate, Estimator, Iterate, Recording
@@ -27,8 +28,8 @@ from jaxhmm.training.recipes import RECIPES, LogMaxRecipe, Recipe
 
 __all__ = [
     "AMAP", "ARHMM", "CMAP", "IWF", "MAP", "MMSE", "RECIPES", "Batch", "Causal", "Context", "Enhanced", "Estimate",
-    "Estimator", "Framing", "Iterate", "LogMax", "LogMaxHMM", "LogMaxRecipe", "Recipe", "Recording", "SegClean",
-    "Stream", "VQClean", "clips", "constrain", "denoise", "denoise_batch", "em_step", "enhance", "enhance_in_time",
-    "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames", "sample", "save",
-    "state_scores", "train", "unconstrain",
+    "Estimator", "Framing", "Iterate", "LogMax", "LogMaxHMM", "LogMaxRecipe", "Recipe", "Recording", "Report",
+    "SegClean", "Stream", "VQClean", "clips", "constrain", "denoise", "denoise_batch", "em_step", "enhance",
+    "enhance_in_time", "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames",
+    "report", "sample", "save", "state_scores", "train", "unconstrain",
 ]  # fmt: skip

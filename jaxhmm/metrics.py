@@ -13,6 +13,7 @@ Waveform = Float[np.ndarray, " samples"]
 FRAME_SECONDS = 0.016
 SEGMENT_LIMITS_DB = (-10, 35)
 ACTIVE_RANGE_DB = 20  # the Itakura-Saito distortion counts frames within this of the clean speech's mean power
+LOWEST_PESQ = 1.0
 LPC_FLOOR = 1e-6  # white, relative to a frame's power
 
 
@@ -109,11 +110,17 @@ def pesq(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> float:
     pair = [soxr.resample(waveform, rate, new_rate) for waveform in _pair(clean, enhanced)]
     # The reference code overruns its tables on long input, so score pieces of at most 20 s.
     pieces = zip(*(np.array_split(waveform, len(waveform) // (20 * new_rate) + 1) for waveform in pair), strict=True)
-    results = [
-        itu.pesq(new_rate, *piece, mode, itu.PesqError.RETURN_VALUES) for piece in pieces if all(map(np.any, piece))
-    ]
-    valid = [result for result in results if result > 0]
-    return float(np.mean(valid)) if valid else np.nan
+
+    def of(reference: Waveform, degraded: Waveform) -> float:
+        return itu.pesq(new_rate, reference, degraded, mode, itu.PesqError.RETURN_VALUES) if degraded.any() else -1
+
+    results = []
+    for reference, degraded in pieces:
+        if (result := of(reference, degraded) if reference.any() else -1) > 0:
+            results.append(result)
+        elif of(reference, reference) > 0:  # there was speech to find, so the enhancer has erased it
+            results.append(LOWEST_PESQ)
+    return float(np.mean(results)) if results else np.nan
 
 
 def score(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> dict[str, float]:

@@ -90,7 +90,7 @@ class Run(NamedTuple):
 
 
 def run(*arguments):
-    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", newline="\n") for _ in range(2))
     code = 0
     with (
         mock.patch.object(sys, "argv", ["jaxhmm", *map(str, arguments)]),
@@ -103,7 +103,7 @@ def run(*arguments):
             cli.main()
         except SystemExit as stop:
             code = stop.code
-    return Run(int(code or 0), *(stream.detach().getvalue().decode() for stream in (out, err)))
+    return Run(int(code or 0), *(stream.detach().getvalue().decode(errors="surrogateescape") for stream in (out, err)))
 
 
 def assert_refused(result, cause):

@@ -1,7 +1,10 @@
 """The commands other than `denoise`, and the cache that they share."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -148,15 +151,57 @@ def test_speaker_tables_as_people_save_them(text, tmp_path):
 
 
 def test_a_saved_program_gives_the_same_result_and_a_damaged_one_is_made_again(tmp_path, monkeypatch):
-    noisy = jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1, 12000), 5).waveform
-    soundfile.write(source := tmp_path / "in.wav", noisy, 12000, "FLOAT")
-    expected, files = jaxhmm.denoise(noisy, 12000, method="amap"), []
     monkeypatch.setattr(cache, "_folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "enhance_blocks", lambda samples, *_: 0.5 * samples.rows[0][None])  # compiles quickly
+    soundfile.write(source := tmp_path / "in.wav", NOISY, 16000, "FLOAT")
+    files = []
     for damage in (False, True, False):
         cache._program.cache_clear()
-        assert run("denoise", source, "-fo", tmp_path / "out.wav", "--method", "amap").code == 0
-        assert agreement_db(expected, soundfile.read(tmp_path / "out.wav")[0]) > 100
+        assert run("denoise", source, "-fo", tmp_path / "out.wav").code == 0
+        assert agreement_db(0.5 * NOISY, soundfile.read(tmp_path / "out.wav")[0]) > 100
         (saved,) = tmp_path.glob("jaxhmm-*")
         files.append(saved.stat().st_ino)
         saved.write_bytes(saved.read_bytes()[: -9 if damage else None])
     assert files[0] == files[1] != files[2]
+
+
+def test_later_runs_load_programs_and_repair_a_truncated_entry(tmp_path):
+    """In new processes, since a program can load and still lack its code, or LAPACK's."""
+    program = """
+import jax, numpy, jaxhmm.cli.cache as cache
+cache.cache_compilations()
+cache.enhance_blocks = lambda samples, plan, rate: jax.numpy.linalg.cholesky(samples) + 1
+print(cache.enhance_from_cache(4 * numpy.eye(2, dtype="f"), None, 0)[0, 0], jax.jit(lambda x: 2 * x)(1.0))
+"""
+    environment = os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    for damage in (True, False):
+        result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+        assert (result.stdout, result.stderr) == ("3.0 2.0\n", "")
+        (entry,) = tmp_path.glob("jit__lambda*")
+        assert entry.stat().st_size > 100
+        if damage:
+            os.truncate(entry, 100)
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 250)
+    for name, used in {"jaxhmm-a": 3, "jaxhmm-b": 1, "jaxhmm-c": 2, "theirs": 0}.items():
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, (used, 0))
+    monkeypatch.setattr(cache, "_folder", lambda: tmp_path)
+    assert run("info", "ar-8k").code == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["jaxhmm-a", "jaxhmm-c", "theirs"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs a user with no home folder")
+def test_a_user_with_no_home_folder_goes_without_a_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cache, "_folder", lambda: None)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    assert run("info", "ar-8k").code == 0
+    assert not list(tmp_path.iterdir())

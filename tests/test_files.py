@@ -1,246 +1,273 @@
 """`jaxhmm denoise` on files and folders."""
 
+import json
 import os
-import subprocess
-import sys
+import shutil
+from pathlib import Path
 
 import av
+import jax
 import numpy as np
 import pytest
 import soundfile
-from helpers import agreement_db, assert_refused, noisy_clip, run
+from helpers import agreement_db, assert_refused, run
+from media import CLEAN, NOISE, NOISY, RATE, encode, film, heard, lag, mux, names, packets_of, picture, sound, write
 
 import jaxhmm
+from jaxhmm.denoising import layout
 from jaxhmm.io import reading
-from jaxhmm.io.writing import Format, format_like, write_audio
 
-CLEAN, NOISY, NOISE = noisy_clip()
-
-
-def write(path, samples=NOISY, rate=16000, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(path, samples, rate, **options)
-    return path
+posix = pytest.mark.skipif(os.name != "posix", reason="it needs links, modes and FIFOs")
 
 
-def encode(path, codec, samples=NOISY, **options):
-    with av.open(path, "w", options=options) as container:
-        stream = container.add_stream(codec, rate=16000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
-        frame.rate, frame.pts = 16000, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    return path
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def names(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
-
-
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [
-        ("a b.c.ñ.WAV", {"subtype": "PCM_24", "format": "WAVEX"}),
-        ("timit.WAV", {"format": "NIST"}),
-        ("big.wav", {"subtype": "FLOAT", "endian": "BIG"}),
-        ("byte.wav", {"subtype": "PCM_U8"}),
-        ("call.au", {"subtype": "ULAW"}),
-        ("a.aif", {"format": "AIFF"}),
-        ("a.flac", {"subtype": "PCM_24"}),
-        ("byte.flac", {"subtype": "PCM_S8"}),
-        ("a.ogg", {}),
-        ("a.mp3", {}),
-    ],
-)
-def test_the_format_and_length_are_kept(name, options, tmp_path):
-    source, target = write(tmp_path / name, **options), tmp_path / "out" / name
-    assert run("denoise", source, "-o", target).code == 0
-    before, after = soundfile.info(source), soundfile.info(target)
-    for field in ("format", "subtype", "samplerate", "channels", "frames"):
-        assert getattr(after, field) == getattr(before, field)
-    assert agreement_db(CLEAN, soundfile.read(target)[0]) > 10
-
-
-@pytest.mark.parametrize(
-    ("name", "codec"), [("memo.m4a", "aac"), ("memo.m4a", "alac"), ("voice.opus", "libopus"), ("tab.webm", "libopus")]
-)
-def test_compressed_files_are_read_whole_and_in_time(name, codec, tmp_path):
-    audio = reading.open_audio(encode(tmp_path / name, codec, CLEAN))
-    samples = reading.mono_at(audio, audio.rate, 16000)
-    assert agreement_db(CLEAN, samples) > 12
-
-
-@pytest.mark.parametrize("size", [100, 16_000, 2**18 - 5])
-def test_vorbis_keeps_its_exact_length_and_timing(size, tmp_path):
-    soundfile.write(tmp_path / "a.ogg", 0.1 * np.sin(0.01 * np.arange(size) ** 1.2), 16000)
-    found = reading.open_audio(tmp_path / "a.ogg").read()[:, 0]
-    np.testing.assert_allclose(found, soundfile.read(tmp_path / "a.ogg")[0], atol=1e-6)
-
-
-def test_surround_channels_keep_their_order_in_ogg(tmp_path):
-    tones = (0.1 * np.sin(np.outer(np.arange(16000), np.arange(1, 7) * 0.005))).astype(np.float32)
-    write_audio(tmp_path / "a.ogg", [tones], Format("OGG", "VORBIS", 48000, 6))
-    assert agreement_db(tones, reading.open_audio(tmp_path / "a.ogg").read()) > 10
+def put(name, samples=NOISY, **options):
+    return write(Path(name), samples, **options)
 
 
 @pytest.mark.parametrize(
     "samples", [NOISY[:0], NOISY[:1], NOISY[:100], np.zeros(9000), np.full(9000, 0.5), 30 * NOISY], ids=len
 )
-def test_odd_files_come_back_finite_and_the_same_length(samples, tmp_path):
-    assert run("denoise", write(tmp_path / "in.wav", samples, subtype="FLOAT"), "-o", tmp_path / "out.wav").code == 0
-    result = soundfile.read(tmp_path / "out.wav", dtype="float32")[0]
-    np.testing.assert_allclose(result, jaxhmm.denoise(samples.astype(np.float32), 16000), atol=1e-6)
+def test_odd_files_come_back_finite_and_the_same_length(samples):
+    assert run("denoise", put("in.wav", samples, subtype="FLOAT"), "-o", "out.wav", "--report", "r.json").code == 0
+    result = soundfile.read("out.wav", dtype="float32")[0]
+    np.testing.assert_allclose(result, jaxhmm.denoise(samples.astype(np.float32), RATE), atol=1e-6)
+    assert json.loads(Path("r.json").read_text(), parse_constant=pytest.fail)[0]["seconds"] == round(
+        len(samples) / RATE, 3
+    )
 
 
-def test_clipped_a_law_neither_wraps_nor_clips_harder(tmp_path):
+def test_clipped_a_law_neither_wraps_nor_clips_harder():
     loud = np.clip(12 * NOISY, -1, 0.999)
-    assert run("denoise", write(tmp_path / "in.wav", loud, subtype="ALAW"), "-o", tmp_path / "out.wav").code == 0
-    result = soundfile.read(tmp_path / "out.wav")[0]
+    assert run("denoise", put("in.wav", loud, subtype="ALAW"), "-o", "out.wav").code == 0
+    result = soundfile.read("out.wav")[0]
     assert (result * loud).min() > -0.5
     assert (abs(result) > 0.98).sum() < (abs(loud) > 0.98).sum()
 
 
-def test_a_long_file_in_chunks_equals_the_array(tmp_path, monkeypatch):
+def test_a_long_file_in_chunks_equals_the_array(monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_VALUES", 77_777)
-    monkeypatch.setattr("jaxhmm.denoising.blocks.BLOCK_VALUES", 100_000)
-    long, sample = np.tile(NOISY, 5), write(tmp_path / "noise.wav", NOISE, subtype="FLOAT")
+    monkeypatch.setattr(layout, "CPU", layout.CPU._replace(sizes=(512,)))
+    monkeypatch.setattr("jaxhmm.denoising.blocks.KEPT_VALUES", 1000)
+    long, sample = np.tile(NOISY, 5), put("noise.wav", NOISE, subtype="FLOAT")
+    options = ["--method", "map", "--noise", sample, "--report", "r.json"]
+    assert run("denoise", put("in.wav", long, subtype="FLOAT"), "-o", "out.wav", *options).code == 0
+    expected = jaxhmm.denoise(long, RATE, method="map", noise=NOISE)
+    assert agreement_db(expected, soundfile.read("out.wav")[0]) > 100
+    (entry,) = json.loads(Path("r.json").read_text())
+    report = json.loads(json.dumps(jaxhmm.report(long, expected, RATE)._asdict()))
     assert (
-        run(
-            "denoise",
-            write(tmp_path / "in.wav", long, subtype="FLOAT"),
-            "-o",
-            tmp_path / "out.wav",
-            "--method",
-            "map",
-            "--noise",
-            sample,
-        ).code
-        == 0
-    )
-    assert (
-        agreement_db(jaxhmm.denoise(long, 16000, method="map", noise=NOISE), soundfile.read(tmp_path / "out.wav")[0])
-        > 100
+        entry
+        == {"input": "in.wav", "output": "out.wav", "stream": 0, "start": 0, "seconds": 14.95, "filled": []} | report
     )
 
 
-def test_a_truncated_wav_gives_all_that_it_holds(tmp_path):
-    source = write(tmp_path / "in.wav")
-    os.truncate(source, 44 + 2 * 10_000 + 1)
-    assert run("denoise", source, "-o", tmp_path / "out.wav").code == 0
-    assert soundfile.info(tmp_path / "out.wav").frames == 10_000
+def test_the_limit_on_attenuation_is_the_default_and_can_be_lifted():
+    put("in.wav", subtype="FLOAT")
+    for options, limit in (([], 35), (["--max-attenuation", "inf"], None), (["--max-attenuation", 6], 6)):
+        assert run("denoise", "in.wav", "-fo", "out.wav", *options).code == 0
+        assert agreement_db(jaxhmm.denoise(NOISY, RATE, max_attenuation=limit), soundfile.read("out.wav")[0]) > 100
 
 
-def spoil(path, change):
-    path.write_bytes(change(write(path).read_bytes()))
+def test_a_video_comes_back_with_every_track_cleaned():
+    with av.open("talk.mkv", "w") as container:
+        sources = [picture(container, "mpeg4", 40), sound(container, "flac"), sound(container, "aac", start=0.5)]
+        mux(container, *(packets for _, packets in sources))
+    assert run("denoise", "talk.mkv", "-o", "out/", "--report", "r.json") == (0, "", "")
+    assert packets_of("out/talk.mkv", "video") == packets_of("talk.mkv", "video")
+    for index, onset in enumerate([0, 0.5]):
+        samples, start = heard("out/talk.mkv", index)
+        assert start + (late := lag(CLEAN, samples)) / RATE == pytest.approx(onset, abs=0.002)
+        assert agreement_db(CLEAN, samples[late : late + len(CLEAN)]) > 10
+    assert [entry["stream"] for entry in json.loads(Path("r.json").read_text())] == [1, 2]
+
+
+def test_the_sound_alone_is_the_default_track():
+    result = run("denoise", film(Path("talk.mp4")), "-o", "talk.wav")
+    assert result == (0, "", "jaxhmm: talk.wav: not kept: 1 audio stream\n")
+    samples = soundfile.read("talk.wav")[0]
+    assert agreement_db(CLEAN, samples[lag(CLEAN, samples) :][: len(CLEAN)]) > 10
+
+
+def test_a_gap_is_told_once_and_is_in_the_report():
+    source = encode(Path("a.mka"), "flac", gap=(1, 0.5))
+    result = run("denoise", source, "-o", "b.m4a", "--report", "r.json", "--bitrate", "32k")
+    ((start, end),) = json.loads(Path("r.json").read_text())[0]["filled"]
+    assert (result.code, result.err.count("\n"), end - start) == (0, 1, pytest.approx(0.5, abs=0.002))
+    assert 8 * sum(len(data) for _, data in packets_of("b.m4a", "audio")) / 3.5 == pytest.approx(32000, rel=0.25)
 
 
 BAD = {
     "missing.wav": (lambda path: None, "No such file"),
-    "text.wav": (lambda path: path.write_text("not audio " * 99), "damaged, or not .wav"),
-    "text.mp3": (lambda path: path.write_text("#EXTM3U\n#EXTINF:1,\nother.wav\n"), "damaged, or not .mp3"),
+    "text.wav": (lambda path: path.write_text("not audio " * 99), "text.wav: it is damaged, or not audio"),
     "empty.flac": (lambda path: path.touch(), "empty"),
-    "notes.txt": (lambda path: path.touch(), "suffix"),
+    "notes.txt": (lambda path: path.write_text("not audio " * 99), "not audio"),
     "nan.wav": (lambda path: write(path, np.append(NOISY, np.nan), subtype="FLOAT"), "NaN"),
     "slow.wav": (lambda path: write(path, rate=100), "rate must be"),
     "wide.wav": (lambda path: write(path, np.zeros((9, 40))), "limit of 32"),
-    "cut.flac": (lambda path: spoil(path, lambda data: data[: len(data) // 2]), "cut.flac"),
-    "bent.flac": (lambda path: spoil(path, lambda data: data[:9000] + bytes(50) + data[9050:]), "bent.flac"),
-    "unclosed.wav": (lambda path: spoil(path, lambda data: data[:40] + bytes(4) + data[44:]), "interrupted"),
-    "\x1b[2J\n.wav": (lambda path: None, "\\x1b[2J\\n.wav"),
+    "cut.flac": (lambda path: os.truncate(write(path), 20_000), "cut.flac: it is cut short"),
 }
+if os.name == "posix":
+    BAD |= {"\x1b[2J\n.wav": (lambda path: None, "\\x1b[2J\\n.wav"), "fifo.wav": (os.mkfifo, "not a regular file")}
 
 
 @pytest.mark.parametrize("name", BAD, ids=ascii)
-def test_a_bad_file_gets_one_line_and_no_output(name, tmp_path):
+def test_a_bad_file_gets_one_line_and_no_output(name):
     make, cause = BAD[name]
-    make(tmp_path / name)
-    assert_refused(run("denoise", tmp_path / name, "-o", tmp_path / "out" / "clean.wav"), cause)
-    assert not names(tmp_path / "out")
+    make(Path(name))
+    assert_refused(run("denoise", name, "-o", "out/clean.wav"), cause)
+    assert not names(Path("out"))
 
 
-def test_an_existing_file_is_replaced_only_on_request_and_only_by_a_whole_one(tmp_path):
-    source, target = write(tmp_path / "in.wav", rate=17000), tmp_path / "out.opus"
+def test_refusals_name_their_cause_and_leave_nothing():
+    empty, short = put("empty.wav", np.zeros(0)), put("e.wav", np.ones(99) / 2)
+    for arguments, cause in [
+        ((empty, "-o", "out.flac"), "no samples"),
+        ((short, "-o", "out.xyz", "--plot", "out.png"), "suffix is not one of"),
+        ((short, "-o", empty / "out.wav"), "not a folder"),
+        ((short, "-o", "out.wav", "--noise", "."), "one file"),
+        ((short, "-o", "out.wav", "--noise", "ar-16k"), "e.wav: that is a speech model"),
+        ((short, "-o", "out.mp3", "--bitrate", "fast"), "as in 128k"),
+        ((short, "-o", "out.wav", "--report", empty), "--overwrite"),
+        ((short, "-o", "out.wav", "--rate", 8000), "standard input"),
+        ((short, empty, "-o", "-"), "one input"),
+    ]:
+        assert_refused(run("denoise", *arguments), cause)
+    assert names(Path()) == ["e.wav", "empty.wav"]
+
+
+@pytest.mark.parametrize("subtype", ["FLOAT", "PCM_16"])
+def test_a_model_with_absurd_values_writes_no_nan(subtype, monkeypatch):
+    model = jax.tree.map(lambda leaf: np.full(leaf.shape, np.inf, leaf.dtype), jaxhmm.load("logmax-16k"))
+    monkeypatch.setattr("jaxhmm.cli.denoising_run.open_model", lambda name: model)
+    result = run("denoise", put("in.wav", subtype=subtype), "-o", "out.wav", "--model", "absurd")
+    assert_refused(result, "NaN")
+    assert names(Path()) == ["in.wav"]
+
+
+def test_an_existing_file_is_replaced_only_on_request_and_only_by_a_whole_one():
+    source, target = put("in.wav", rate=17000), Path("out.mp3")
     target.write_text("precious")
     assert_refused(run("denoise", source, "-o", target), "--overwrite")
     assert_refused(run("denoise", source, "-o", target, "--overwrite"), "17000 Hz")
-    assert_refused(run("denoise", source, "-o", tmp_path / "out.xyz"), ".flac")
     assert target.read_text() == "precious"
-    assert run("denoise", write(source), "-o", target, "--overwrite").code == 0
-    assert names(tmp_path) == ["in.wav", "out.opus"]
+    assert run("denoise", put("in.wav"), "-o", target, "--overwrite").code == 0
+    assert run("denoise", "in.wav", "-o", "in.wav", "--overwrite").code == 0
+    assert agreement_db(CLEAN, soundfile.read("in.wav")[0]) > 10
+    assert names(Path()) == ["in.wav", "out.mp3"]
 
 
-def test_a_folder_keeps_its_structure_and_survives_a_bad_file(tmp_path):
-    folder, output = tmp_path / "in", tmp_path / "in" / "clean"
-    (
-        write(folder / "a.wav"),
-        write(folder / "deep" / "b.FLAC"),
-        encode(folder / "a.m4a", "aac"),
-        encode(folder / "c.m4a", "aac"),
-    )
+def test_a_folder_keeps_its_structure_counts_the_rest_and_survives_a_bad_file():
+    put("in/a.wav"), put("in/deep/b.FLAC"), encode(Path("in/a.m4a"), "aac"), encode(Path("in/c.mov"), "aac")
+    encode(Path("in/d.amr"), "flac", format="flac")
     for name in ("bad.wav", "notes.txt", "._a.wav"):
-        (folder / name).write_text("text")
-    first = run("denoise", folder, "-o", output)
+        Path("in", name).write_text("text")
+    first = run("denoise", "in", "-o", "out", "--report", "first.json")
     assert first.code == 1
-    assert "bad.wav" in first.err
-    assert names(output) == ["a.m4a.wav", "a.wav", "c.wav", "deep/b.FLAC"]
-    (folder / "bad.wav").unlink(), (output / "c.wav").unlink()
-    assert run("denoise", folder, "-o", output, "--skip-existing") == (0, "", "1 written, 3 skipped, 0 failed\n")
+    assert first.err.startswith("jaxhmm: cannot read " + str(Path("in/bad.wav")))
+    assert "5 written, 0 skipped, 1 failed, 2 passed over (" in first.err
+    assert names(Path("out")) == ["a.m4a", "a.wav", "c.mov", "d.amr.wav", "deep/b.FLAC"]
+    Path("in/bad.wav").unlink(), Path("out/c.mov").unlink()
+    second = run("denoise", "in", "-o", "out", "--skip-existing", "--report", "second.json")
+    assert (second.code, second.err[:30]) == (0, "1 written, 4 skipped, 0 failed")
+    before, after = (json.loads(Path(name).read_text()) for name in ("first.json", "second.json"))
+    assert [entry["output"] for entry in before if "error" in entry] == [None]
+    assert [entry["snr_db"] for entry in after] == pytest.approx([e["snr_db"] for e in before if e["output"]], abs=1)
 
 
-def test_two_inputs_never_share_an_output(tmp_path):
-    inputs = write(tmp_path / "x" / "a.wav"), write(tmp_path / "y" / "A.wav")
-    assert_refused(run("denoise", *inputs, "-o", tmp_path / "out", "--overwrite"), "would both be written")
-    assert run("denoise", tmp_path / "x", tmp_path / "y", "-o", tmp_path / "out").code == 0
-    assert names(tmp_path / "out") == ["x/a.wav", "y/A.wav"]
+def test_skipping_passes_over_nothing_that_was_not_cleaned():
+    put("x/a.wav"), put("y/a.wav", NOISY[::-1])
+    shutil.copytree("x", "copied")
+    assert run("denoise", "x", "-o", "out").code == 0
+    for source, output in (("y", "out"), ("x", "copied"), ("x", "x")):
+        assert_refused(run("denoise", source, "-o", output, "--skip-existing"), "is not a result of")
+    os.utime("out/a.wav", (0, 0))
+    assert run("denoise", "x", "-o", "out", "--skip-existing").code == 0
+    put("x/a.wav", np.tile(NOISY, 2))
+    assert_refused(run("denoise", "x", "-o", "out", "--skip-existing"), "is not a result of")
+    assert run("denoise", "x", "-o", "out", "--skip-existing", "--overwrite").code == 0
+    assert soundfile.info("out/a.wav").frames == 2 * len(NOISY)
 
 
-def test_an_interruption_leaves_nothing(tmp_path):
-    def interrupted():
-        yield NOISY[:, None]
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        write_audio(tmp_path / "out.wav", interrupted(), Format("WAV", "PCM_16", 16000, 1))
-    assert not names(tmp_path)
+def test_two_inputs_never_share_an_output():
+    inputs = put("x/a.wav"), put("y/A.wav")
+    assert_refused(run("denoise", *inputs, "-o", "out", "--overwrite"), "would both be written")
+    assert run("denoise", "x", "y", "-o", "out").code == 0
+    assert names(Path("out")) == ["x/a.wav", "y/A.wav"]
 
 
-def test_a_full_disk_leaves_nothing(tmp_path):
-    for suffix in ("wav", "flac", "ogg", "mp3"):
-        write(tmp_path / "in" / f"a.{suffix}")
-    result = subprocess.run(
-        ["sh", "-c", 'ulimit -f 6 && exec "$0" -m jaxhmm denoise "$1/in" -o "$1/out"', sys.executable, tmp_path],
-        env=os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1000"},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 1
-    assert result.stderr.count("File too large") == 4, result.stderr
-    assert not names(tmp_path / "out")
+def test_an_original_inside_the_output_folder_is_never_replaced():
+    put("in/a.wav"), put("in/b.wav")
+    original = put("in/sub/a.wav", 0.5 * NOISY).read_bytes()
+    result = run("denoise", "in", "-o", "in/sub", "--overwrite")
+    assert (result.code, "may be an original" in result.err) == (1, True)
+    assert Path("in/sub/a.wav").read_bytes() == original
+    assert names(Path("in")) == ["a.wav", "b.wav", "sub/a.wav", "sub/b.wav"]
 
 
-def test_more_than_4_gb_goes_into_rf64(tmp_path):
-    audio = reading.open_audio(write(tmp_path / "a.wav"))
-    assert [format_like(audio, tmp_path / "b.wav", size).container for size in (10**9, 3 * 10**9)] == ["WAV", "RF64"]
-
-
-def test_linked_folders_are_read_and_a_loop_is_not(tmp_path):
-    for name in ("in", "elsewhere"):
-        (tmp_path / name).mkdir()
-        soundfile.write(tmp_path / name / "a.wav", np.zeros(0), 16000)
-    (tmp_path / "in" / "linked").symlink_to(tmp_path / "elsewhere")
-    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "in")
-    assert run("denoise", tmp_path / "in", "-o", out := tmp_path / "out").code == 0
-    assert sorted(out.rglob("*.wav")) == [out / "a.wav", out / "linked" / "a.wav"]
-
-
-def test_refusals_name_their_cause_and_leave_nothing(tmp_path):
-    soundfile.write(empty := tmp_path / "empty.wav", np.zeros(0), 16000)
-    soundfile.write(short := tmp_path / "short.wav", np.ones(99) / 2, 16000)
-    for arguments, cause in [
-        ((empty, "-o", tmp_path / "out.flac"), "no samples"),
-        ((short, "-o", tmp_path / "out.m4a", "--plot", tmp_path / "out.png"), "suffix"),
-        ((short, "-o", empty / "out.wav"), "not a folder"),
-        ((short, "-o", tmp_path / "out.wav", "--noise", tmp_path), "one file"),
-        ((short, "-o", tmp_path / "out.wav", "--noise", "ar-16k"), "short.wav: that is a speech model"),
+@posix
+def test_no_output_replaces_an_input_by_any_name():
+    original = put("in/a.wav").read_bytes()
+    put("noise.wav", NOISE), Path("link.wav").symlink_to("in/a.wav"), Path("linked").symlink_to("in")
+    for arguments in [
+        ("denoise", "in/a.wav", "-o", "link.wav"),
+        ("denoise", "link.wav", "-o", "in/a.wav"),
+        ("denoise", "in", "-o", "linked"),
+        ("denoise", "in/a.wav", "-o", "noise.wav", "--noise", "noise.wav"),
+        ("denoise", "in/a.wav", "-o", "b.wav", "--report", "in/a.wav"),
+        ("score", "in/a.wav", "in/a.wav", "--json", "link.wav"),
     ]:
-        assert_refused(run("denoise", *arguments), cause)
-    assert sorted(tmp_path.iterdir()) == [empty, short]
+        assert_refused(run(*arguments, "--overwrite"), "would replace the input")
+    assert Path("in/a.wav").read_bytes() == original
+
+
+@posix
+def test_a_fifo_is_never_replaced():
+    os.mkfifo("fifo.wav")
+    assert_refused(run("denoise", put("a.wav"), "-o", "fifo.wav", "--overwrite"), "a pipe or a device")
+    assert Path("fifo.wav").is_fifo()
+
+
+@posix
+def test_a_result_is_no_more_readable_than_its_input():
+    put("in/open.wav").chmod(0o644), put("in/own.flac").chmod(0o400), put("in/shut/a.wav").parent.chmod(0o700)
+    put("out/own.flac").chmod(0o666)
+    umask = os.umask(0o022)
+    try:
+        assert run("denoise", "in", "-fo", "out", "--report", "out/r.json").code == 0
+    finally:
+        os.umask(umask)
+    modes = [Path("out", name).stat().st_mode & 0o777 for name in ("open.wav", "own.flac", "shut", "r.json")]
+    assert modes == [0o644, 0o600, 0o700, 0o600]
+
+
+@posix
+def test_links_are_followed_and_a_loop_or_an_unreadable_folder_fails_alone(monkeypatch):
+    for name in ("in/a.wav", "elsewhere/a.wav", "in/locked/a.wav", "in/clean/old.wav"):
+        put(name, np.zeros(0))
+    links = {
+        "in/linked": "../elsewhere",
+        "elsewhere/back": "../in",
+        "in/loop.wav": "loop.wav",
+        "in/b.wav": "clean/old.wav",
+    }
+    for link, target in links.items():
+        Path(link).symlink_to(target)
+
+    def scandir(path, real=os.scandir):  # root can read any folder, whatever its mode
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir)
+        result = run("denoise", "in", "-o", "in/clean")
+    assert result.code == 1
+    assert all(
+        part in result.err for part in ("in/locked: Permission denied", "in/loop.wav: ", "3 written", "2 failed")
+    )
+    assert names(Path("in/clean")) == ["a.wav", "b.wav", "linked/a.wav", "old.wav"]

@@ -41,3 +41,13 @@ def test_scores_at_the_extremes():
     assert np.isnan(brief["stoi"])
     with pytest.raises(ValueError, match="one length"):
         metrics.snr(CLEAN, NOISY[1:])
+
+
+def test_pesq_counts_an_erased_piece_as_the_worst_and_a_silent_one_not_at_all():
+    pytest.importorskip("pesq")
+    third = np.resize(CLEAN[::2], 15 * 8000)
+    clean, silence = np.tile(third, 3), np.zeros(2 * len(third))
+    best = metrics.pesq(third, third, 8000)
+    assert_allclose(metrics.pesq(clean, np.append(third, silence), 8000), (best + 2) / 3, atol=0.02)
+    assert_allclose(metrics.pesq(*[np.append(third, silence)] * 2, 8000), best, atol=0.02)
+    assert metrics.pesq(third, 0 * third, 8000) == 1

@@ -1,5 +1,6 @@
 """The command line: arguments, progress and exit codes. No mathematics."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -8,8 +9,10 @@ from typing import Any
 
 import typer
 
-from jaxhmm.cli import demo, denoise, info, score, tables, train, verify
-from jaxhmm.cli.terminal import USER_ERRORS, complain
+from jaxhmm.cli import demo, denoise, info, memory, score, tables, train, verify
+from jaxhmm.cli.terminal import USER_ERRORS, NotePrinter, complain
+from jaxhmm.io.atomic import remove_unfinished
+from jaxhmm.io.errors import notes
 
 
 def _with_cache(command: Callable[..., None]) -> Callable[..., None]:
@@ -17,7 +20,8 @@ def _with_cache(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: Any) -> None:
-        from jaxhmm.cli.cache import cache_compilations
+        with memory.importing():
+            from jaxhmm.cli.cache import cache_compilations
 
         cache_compilations()
         command(**options)
@@ -36,12 +40,23 @@ for command in (demo.demo, denoise.denoise, train.train, score.score, verify.ver
     app.command()(_with_cache(command))
 
 
+def _stop(number: int, _: object) -> None:
+    """End at once, and leave no unfinished file. An exception could be swallowed inside a library's callback."""
+    remove_unfinished()
+    os._exit(128 + number)
+
+
 def main() -> None:
     """Run a command. A user's error ends in one line on stderr and exit code 1."""
-    # Unwind on a polite kill as on Ctrl-C, so that unfinished files are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _stop)
+    # Windows cannot remove a file that is open, so there Ctrl-C must unwind.
+    if os.name == "posix" and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _stop)
+    notes.addHandler(printer := NotePrinter())
     try:
         app()
     except USER_ERRORS as error:
         complain(error)
         sys.exit(1)
+    finally:
+        notes.removeHandler(printer)

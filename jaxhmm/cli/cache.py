@@ -1,23 +1,34 @@
-"""Keeping traced and compiled programs between runs, since making them takes longer than cleaning a short file."""
+"""Keeping compiled programs between runs, since making them takes longer than cleaning a short file.
 
-import contextlib
+JAX's own cache spares the compiler's work for every command. The denoiser's programs are also kept whole, which spares
+tracing and lowering them just to look them up.
+"""
+
 import hashlib
 import os
+import pickle
+import platform
+import re
+import secrets
 import threading
 import warnings
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import platformdirs
-from jaxtyping import Array
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 import jaxhmm
 from jaxhmm.cli import memory
 from jaxhmm.denoising.plan import Plan
 from jaxhmm.denoising.running import Samples, enhance_blocks
 from jaxhmm.io.atomic import replacing
+
+MAX_BYTES = 2**28
 
 _one_at_a_time = threading.Lock()
 
@@ -27,22 +38,57 @@ def _folder() -> Path | None:
     return Path(name) if name else None
 
 
+def _private_folder() -> Path | None:
+    """Make the default folder. Whoever can write to it can run code here, so it must be this user's alone."""
+    with suppress(OSError, RuntimeError, KeyError):  # the last two, for a user with no home folder
+        folder = platformdirs.user_cache_path("jaxhmm")
+        if folder.is_absolute():
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            if not hasattr(os, "getuid") or folder.stat().st_uid == os.getuid():
+                folder.chmod(0o700)
+                return folder
+    return None
+
+
 def cache_compilations() -> None:
-    """Turn on JAX's own cache. Whoever can write to the folder can run code here, so it is private."""
-    if _folder() is not None:
-        return
-    folder = platformdirs.user_cache_path("jaxhmm")
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        if hasattr(os, "getuid") and folder.stat().st_uid != os.getuid():
-            return
-        folder.chmod(0o700)
-    except OSError:
-        return
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    # An entry that cannot be read or written, as on a full disk, costs only a compilation.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    """Turn on JAX's cache, unless the user has, and keep it whole and bounded."""
+    if folder := _folder():
+        trim(folder, "jaxhmm-*")  # the rest of a folder that the user chose may be other programs'
+    elif folder := _private_folder():
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        trim(folder, "*")
+    if folder and getattr(warnings.showwarning, "func", None) is not _repair:
+        warnings.filterwarnings("always", "Error reading persistent compilation cache")
+        warnings.showwarning = partial(_repair, warnings.showwarning)
+
+
+def _repair(show: Callable[..., None], message: Warning | str, *details: Any) -> None:
+    """Show a warning, unless it is JAX's that its cache failed, which costs only a compilation.
+
+    JAX never replaces an entry that it cannot read. It names only the function, so all of that one's entries go.
+    """
+    failure = re.match(r"Error (reading|writing) persistent compilation cache entry for '(\w+)'", str(message))
+    if not failure:
+        return show(message, *details)
+    if failure[1] == "reading" and (folder := _folder()):
+        _forget(folder, failure[2])
+
+
+def _forget(folder: Path, function: str) -> None:
+    for path in folder.glob(f"{function}-*-cache"):
+        with suppress(OSError):
+            path.unlink()
+
+
+def trim(folder: Path, pattern: str) -> None:
+    """Remove the entries that were used longest ago, until they fit in `MAX_BYTES`."""
+    with suppress(OSError):  # another process may be at the same work
+        entries = [(path.stat(), path) for path in folder.glob(pattern)]
+        total = 0
+        for status, path in sorted(entries, key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime)):
+            if (total := total + status.st_size) > MAX_BYTES:
+                path.unlink()
 
 
 def _digest(data: bytes) -> bytes:
@@ -50,25 +96,44 @@ def _digest(data: bytes) -> bytes:
 
 
 @cache
-def _program(folder: Path, structure: jax.tree_util.PyTreeDef, shapes: tuple, rate: int, x64: bool) -> Callable:
+def _installation() -> str:
+    """All that a compiled program depends on but its arguments: the code, the settings and the machine."""
     sources = b"".join(path.read_bytes() for path in sorted(Path(jaxhmm.__file__).parent.rglob("*.py")))
-    facts = ascii((structure, shapes, rate, x64, jax.__version__, jax.default_backend()))
-    path = folder / f"jaxhmm-{_digest(sources + facts.encode()).decode()}"
-    arguments = [jax.ShapeDtypeStruct(*shape) for shape in shapes]
+    settings = sorted(item for item in os.environ.items() if re.match(r"(JAX|XLA)_(?!.*CACHE)", item[0]))
+    device, cpuinfo = jax.local_devices()[0], Path("/proc/cpuinfo")
+    # Code is compiled for this processor's instructions, and hosts may share a home folder.
+    features = re.findall(r"(?m)^(?:flags|Features)\b.*", cpuinfo.read_text()) if cpuinfo.exists() else []
+    software = jax.__version__, jax.lib.__version__, device.client.platform_version, platform.python_version()
+    return ascii((_digest(sources), settings, software, features[:1] or platform.node(), device.device_kind))
+
+
+@cache
+def _program(folder: Path, structure: Any, shapes: tuple, rate: int, x64: bool) -> Callable:
+    path = folder / f"jaxhmm-{_digest(ascii((_installation(), structure, shapes, rate, x64)).encode()).decode()}"
     check, _, data = (path.read_bytes() if os.access(path, os.R_OK) else b"").partition(b"\n")
-    if check != _digest(data):
-        flat = jax.jit(lambda *leaves: enhance_blocks(*structure.unflatten(leaves), rate))
-        data = bytes(jax.export.export(flat)(*arguments).serialize())
-        with contextlib.suppress(OSError), replacing(path) as partial:
-            partial.write_bytes(_digest(data) + b"\n" + data)
-    memory.release()
-    program = jax.jit(jax.export.deserialize(bytearray(data)).call).lower(*arguments).compile()
+    if check == _digest(data):
+        if b"lapack_" in data:  # JAX binds LAPACK when it first lowers a call to it, and would crash without
+            jax.jit(jax.lax.linalg.cholesky).lower(jax.ShapeDtypeStruct((1, 1), "float32"))
+        code, arguments, results = pickle.loads(data)
+        return deserialize_and_load(code, arguments, results, execution_devices=jax.local_devices()[:1])
+
+    def flat(*leaves: Any) -> jax.Array:
+        return enhance_blocks(*structure.unflatten(leaves), rate)
+
+    # A program that came from JAX's cache is saved without its code. A new name keeps that cache out of it.
+    flat.__name__ = f"denoiser_{secrets.token_hex(8)}"
+    program = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
+    _forget(folder, f"jit_{flat.__name__}")
+    with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+        data = pickle.dumps(serialize(program))
+        with replacing(path) as saved:
+            saved.write_bytes(_digest(data) + b"\n" + data)
     memory.release()
     return program
 
 
-def enhance_from_cache(samples: Samples, plan: Plan, rate: int) -> Array:
-    """Run `enhance_blocks`, traced once for each version of the code. JAX's cache saves only the compilation."""
+def enhance_from_cache(samples: Samples, plan: Plan, rate: int) -> jax.Array:
+    """Run `enhance_blocks`, compiled once for each version of the code."""
     folder = _folder()
     if folder is None or not folder.is_dir():
         return enhance_blocks(samples, plan, rate)

@@ -1,6 +1,8 @@
 """One command run as several processes, each of which takes its share of the files."""
 
 import os
+import signal
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, NamedTuple, TypeVar
@@ -33,6 +35,18 @@ def parse_share(part: str) -> Share:
     return Share(int(number) - 1, int(processes))
 
 
+def _check_listening(host: str, port: int) -> None:
+    """JAX crashes if it cannot listen, so try first."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise ValueError(
+            f"cannot listen at {host}:{port} ({cause}); give --coordinator a free port of this host"
+        ) from error
+
+
 @contextmanager
 def joined(coordinator: str | None, share: Share) -> Iterator[None]:
     """Connect to the other processes, if there are any. The first one listens at `coordinator`, and only there."""
@@ -41,10 +55,17 @@ def joined(coordinator: str | None, share: Share) -> Iterator[None]:
     if coordinator is None:
         yield
         return
-    if not coordinator.rpartition(":")[2].isdecimal():
+    host, _, port = coordinator.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise ValueError(f"--coordinator must be HOST:PORT, not {coordinator!r}")
+    if share.rank == 0:
+        _check_listening(host.strip("[]"), int(port))
     import jax
 
+    # Python's handlers cannot run while JAX waits for the other processes, and JAX's own would ignore SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
     jax.distributed.initialize(
         coordinator,
         share.processes,
@@ -59,5 +80,3 @@ def joined(coordinator: str | None, share: Share) -> Iterator[None]:
     except USER_ERRORS as error:
         complain(error)
         os._exit(1)
-    except (KeyboardInterrupt, SystemExit):
-        os._exit(130)

@@ -15,7 +15,7 @@ def demo(
     """Add noise to a bundled clip, clean it, and write both."""
     from jaxhmm import clips, metrics
     from jaxhmm.denoising.denoise import denoise
-    from jaxhmm.io.writing import Format, write_audio
+    from jaxhmm.io.writing import write_wav
 
     clean = clips.clip()
     noisy = clips.add_white_noise(clean, snr_db=5).waveform
@@ -25,5 +25,5 @@ def demo(
         if not any(path.exists() for path in paths):
             break
     for label, path, samples in zip(("before", "after"), paths, (noisy, enhanced), strict=True):
-        write_audio(path, [samples[:, None]], Format("WAV", "PCM_16", clips.RATE, 1))
+        write_wav(path, samples[:, None], clips.RATE)
         say(f"SNR {label + ':':7} {metrics.snr(clean, samples):4.1f} dB  {path}")

@@ -1,5 +1,6 @@
 """The images that `--plot` writes."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxhmm import plot
-from jaxhmm.cli.terminal import check_free
-from jaxhmm.denoising.blocks import file_source
+from jaxhmm.denoising.blocks import survey
 from jaxhmm.denoising.plan import Settings, make_plan
 from jaxhmm.estimators.pipeline import enhance
-from jaxhmm.io.atomic import replacing
+from jaxhmm.io.atomic import check_free, replacing
+from jaxhmm.io.reading import AudioFile
 from jaxhmm.models.validation import Model
 
 SECONDS = 30
@@ -31,16 +32,16 @@ def _figure(width: float, height: float) -> Any:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _save(figure: Any, path: Path) -> None:
-    with replacing(path) as partial:
+def _save(figure: Any, path: Path, overwrite: bool = True, sources: Sequence[Path] = ()) -> None:
+    with replacing(path, overwrite, sources) as partial:
         figure.savefig(partial, format=path.suffix[1:].lower())
 
 
-def plot_denoising(path: Path, settings: Settings, image: Path) -> None:
+def plot_denoising(track: AudioFile, settings: Settings, image: Path, overwrite: bool) -> None:
     """Draw the start of a recording before and after, and what the estimator inferred."""
-    source = file_source(path)
+    source = survey(track, track.rate, track.channels, full_scale=1.0)
     if source.length == 0:
-        raise ValueError(f"{path} has no samples to plot")
+        raise ValueError("it has no samples to plot")
     (speech, noise, estimator, level, limit), chunks = make_plan(source, settings), list[np.ndarray]()
     for chunk in source.chunks:
         chunks.append(chunk)
@@ -49,7 +50,9 @@ def plot_denoising(path: Path, settings: Settings, image: Path) -> None:
     noisy = np.concatenate(chunks)[: SECONDS * source.rate] * source.scale
     result = enhance(noisy, speech, noise, estimator, level=level, rate=source.rate, max_attenuation=limit)
 
-    panels = [plot.filters, plot.posteriors] + [plot.noise_track] * (result.noise_track is not None)
+    panels = [plot.filters] + [
+        getattr(plot, name) for name in ("posteriors", "noise_track") if getattr(result, name) is not None
+    ]
     figure = _figure(10, 2.1 * (2 + len(panels)))
     axes = figure.subplots(2 + len(panels), sharex=True)
     plot.before_after(noisy, result.waveform, source.rate, axes[:2])
@@ -57,7 +60,7 @@ def plot_denoising(path: Path, settings: Settings, image: Path) -> None:
         draw(result, speech.framing, ax)
     for ax in axes:
         ax.label_outer()
-    _save(figure, image)
+    _save(figure, image, overwrite, [track.path])
 
 
 def plot_training(model: Model, history: list[tuple[str, int, float]], image: Path) -> None:

@@ -5,9 +5,13 @@ slowly gathers more.
 """
 
 import ctypes
+import gc
 import os
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 RELEASE_SECONDS = 1
@@ -38,3 +42,17 @@ def share_one_heap() -> None:
     if _libc and _IS_GLIBC:
         _libc.mallopt(M_ARENA_MAX, 1)
         threading.Thread(target=_keep_releasing, daemon=True).start()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Import JAX without the garbage collector, which would search all that it defines: now, later and at exit."""
+    if "jax" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,69 +1,84 @@
-"""`jaxhmm denoise - -o -`: a stream from standard input to standard output."""
+"""`jaxhmm denoise` with standard input or standard output."""
 
-import struct
+import os
+import shutil
+import stat
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxhmm.denoising.samples import from_channels
+from jaxhmm.denoising.files import Entry, describe
+from jaxhmm.denoising.report import Meter
 from jaxhmm.denoising.stream import Stream
+from jaxhmm.io.atomic import scratch_file
+from jaxhmm.io.pipes import read_stream, read_stream_header, wav_header, wav_like
+from jaxhmm.io.sndfile import Chunk, Header
 from jaxhmm.limits import check_layout, check_rate
 
-READ_SECONDS = 0.016
+
+def _binary(stream: Any, name: str) -> Any:
+    if stream is None or stream.isatty():
+        raise ValueError(f"with -, standard {name} carries audio; connect it to a pipe or a file, not a terminal")
+    return stream.buffer
 
 
-def _wav_header(rate: int, channels: int, width: int, is_float: bool) -> bytes:
-    """A header of unknown length, as FFmpeg writes to a pipe. libsndfile writes WAV only where it can seek."""
-    layout = struct.pack(
-        "<IHHIIHH", 16, 3 if is_float else 1, channels, rate, rate * channels * width, channels * width, 8 * width
-    )
-    return b"RIFF\xff\xff\xff\xffWAVEfmt " + layout + b"data\xff\xff\xff\xff"
-
-
-def _encode(samples: np.ndarray, width: int, is_float: bool) -> bytes:
-    if is_float:
-        return samples.astype("<f4").tobytes()
-    integers = from_channels(samples * 2.0 ** (8 * width - 32), np.dtype("<i4")).clip(
-        -(2 ** (8 * width - 1)), 2 ** (8 * width - 1) - 1
-    )
-    return np.ascontiguousarray(integers).reshape(-1, 1).view(np.uint8)[:, :width].tobytes()
-
-
-def denoise_pipe(model: str | None, max_attenuation: float | None, raw_rate: int | None, channels: int) -> None:
-    """Read WAV and write WAV, or with a rate, read and write raw little-endian 16-bit PCM."""
-    import soundfile
-
-    if sys.stdin.isatty() or sys.stdout.isatty():
-        raise ValueError("`denoise - -o -` reads and writes audio; use it in a pipe, not on a terminal")
+def raw_header(rate: int | None, channels: int) -> Header | None:
+    """Describe the raw audio that `--rate` and `--channels` announce, if they do."""
+    if rate is None and channels != 1:
+        raise ValueError("--channels describes raw audio, which needs --rate too")
     check_layout((0, channels), transposable=False)
-    raw = (
-        {}
-        if raw_rate is None
-        else {
-            "samplerate": check_rate(raw_rate),
-            "channels": channels,
-            "format": "RAW",
-            "subtype": "PCM_16",
-            "endian": "LITTLE",
-        }
-    )
-    try:
-        source = soundfile.SoundFile(sys.stdin.fileno(), closefd=False, **raw)
-    except soundfile.LibsndfileError as error:
-        raise ValueError(
-            f"standard input is not WAV ({error.error_string.rstrip('.')}); for raw PCM pass --rate"
-        ) from error
+    return None if rate is None else Header(check_rate(rate), channels, "PCM_16")
 
-    with source:
-        stream = Stream(source.samplerate, model=model or "logmax-16k", max_attenuation=max_attenuation)
-        check_layout((0, source.channels), transposable=False)
-        is_float = source.subtype in ("FLOAT", "DOUBLE")
-        kind = "float32" if is_float else "int32"
-        width = 4 if is_float else {"PCM_24": 3, "PCM_32": 4}.get(source.subtype, 2)
-        if not raw:
-            sys.stdout.buffer.write(_wav_header(source.samplerate, source.channels, width, is_float))
-        while len(chunk := source.read(round(READ_SECONDS * source.samplerate), kind, always_2d=True)):
-            sys.stdout.buffer.write(_encode(stream.push(chunk), width, is_float))
-            sys.stdout.buffer.flush()
-        sys.stdout.buffer.write(_encode(stream.flush(), width, is_float))
-        sys.stdout.buffer.flush()
+
+@contextmanager
+def spooled_input(folder: Path, raw: Header | None) -> Iterator[Path]:
+    """Save standard input to a scratch file, so that it gets all that a file does."""
+    source = _binary(sys.stdin, "input")
+    status = os.fstat(source.fileno())
+    folder.mkdir(parents=True, exist_ok=True)
+    with scratch_file(folder, status.st_mode & 0o666 | 0o600 if stat.S_ISREG(status.st_mode) else 0o666) as path:
+        with path.open("wb") as file:
+            file.write(wav_header(raw) if raw else b"")
+            shutil.copyfileobj(source, file)
+        yield path
+
+
+def write_output(header: Header, chunks: Iterable[Chunk], opening: bytes) -> None:
+    """Send each chunk to standard output as soon as it is made."""
+    output = _binary(sys.stdout, "output")
+    output.write(opening)
+    output.flush()
+    for chunk in filter(len, chunks):
+        output.write(header.encode(chunk))
+        output.flush()
+
+
+def denoise_pipe(model: str | None, max_attenuation: float, raw: Header | None, measured: bool) -> list[Entry]:
+    """Clean standard input to standard output as it arrives: WAV, or raw little-endian 16-bit PCM."""
+    source, _ = _binary(sys.stdin, "input"), _binary(sys.stdout, "output")
+    header, pending = (raw, b"") if raw else read_stream_header(source)
+    check_layout((0, header.channels), transposable=False)
+    stream = Stream(header.rate, model=model or "logmax-16k", max_attenuation=max_attenuation)
+    result, length = wav_like(header.rate, header.channels, header.bits, header.is_float), 0
+    # A stream keeps integers from clipping, so it is given integers if they are to be written.
+    kind, scale = ("float32", 1.0) if result.is_float else ("int32", 2.0**-31)
+    meter = Meter(header.rate, header.channels) if measured else None
+
+    def cleaned() -> Iterator[Chunk]:
+        nonlocal length
+        for data in read_stream(source, header, pending):
+            noisy = header.decode(data, kind)
+            clean, length = stream.push(noisy) * scale, length + len(noisy)
+            yield clean
+            if meter:
+                meter.add(noisy * scale, clean)
+        yield (clean := np.reshape(stream.flush() * scale, (-1, header.channels)))
+        if meter:
+            meter.add(clean=clean)
+
+    write_output(result, cleaned(), b"" if raw else wav_header(result))
+    return [describe(meter, header.rate, length)] if meter else []

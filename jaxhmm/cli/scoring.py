@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxhmm import metrics
 from jaxhmm.cli.terminal import USER_ERRORS, check_free, complain, say_table
+from jaxhmm.denoising.jobs import check_distinct
 from jaxhmm.io.atomic import replacing
 from jaxhmm.io.reading import find_audio, open_audio
 
@@ -67,6 +68,9 @@ def print_scores(clean: Path, enhanced: Path, json_path: Path | None, overwrite:
     if json_path:
         check_free(json_path, overwrite)
     candidates, scores = _candidates(clean, enhanced), {}
+    check_distinct(
+        [], [*candidates, *(path for found in candidates.values() for path in found)], [json_path] if json_path else []
+    )
     for path, matches in candidates.items():
         try:
             scores[str(path.relative_to(clean)) if clean.is_dir() else enhanced.name] = _score_files(path, matches)
@@ -84,6 +88,6 @@ def print_scores(clean: Path, enhanced: Path, json_path: Path | None, overwrite:
         if json_path:
             # JSON has no NaN or infinity.
             report = json.loads(json.dumps({"files": scores, "mean": mean}), parse_constant=lambda _: None)
-            with replacing(json_path) as partial:
+            with replacing(json_path, overwrite) as partial:
                 partial.write_text(json.dumps(report, indent=2) + "\n")
     return len(scores) == len(candidates)

@@ -1,14 +1,14 @@
 """Printing. File names and metadata are users' text, and must not reach a terminal as codes or markup."""
 
+import logging
 import sys
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
+from jaxhmm.io.atomic import check_free as check_free
 
 USER_ERRORS = (ValueError, OSError, ModuleNotFoundError, MemoryError)
 
@@ -27,13 +27,18 @@ def say(text: object) -> None:
 
 def note(text: object) -> None:
     """Print a line that is not a result."""
-    print(plain(text), file=sys.stderr, flush=True)
+    print(plain(text) + "\n", end="", file=sys.stderr, flush=True)  # in one write, since threads print too
+
+
+def cause_of(error: Exception) -> str:
+    """Word an error for a user."""
+    named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+    return named or str(error) or "out of memory"
 
 
 def complain(error: Exception) -> None:
     """Print one line that names the cause."""
-    named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
-    note(f"jaxhmm: {named or str(error) or 'out of memory'}")
+    note(f"jaxhmm: {cause_of(error)}")
 
 
 def say_table(rows: Sequence[Sequence[str]]) -> None:
@@ -44,18 +49,24 @@ def say_table(rows: Sequence[Sequence[str]]) -> None:
         say("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))
 
 
-def check_free(target: Path, overwrite: bool) -> None:
-    """Refuse to replace a file unless asked to."""
-    if target.is_dir():
-        raise ValueError(f"cannot write {target}: it is a folder")
-    if target.exists() and not overwrite:
-        raise ValueError(f"{target} exists; pass --overwrite to replace it")
-
-
-def progress_bar() -> "Progress":
-    """A bar on stderr, drawn only on a terminal."""
+@contextmanager
+def progress_bar(total: int) -> Iterator[Callable[[str, float], None]]:
+    """Yield a function that shows a name and how much is done, as a bar on stderr if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda name, done: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    return Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        bar.console.show_cursor()  # a signal ends the process without unwinding, and must not leave it hidden
+        task = bar.add_task("", total=total)
+        yield lambda name, done: bar.update(task, description=plain(name), completed=done)
+
+
+class NotePrinter(logging.Handler):
+    """Prints each of the library's notes as one line."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"jaxhmm: {record.getMessage()}")

@@ -52,7 +52,7 @@ def peak(samples: Chunk, name: str = "audio") -> float:
 def limited(samples: Chunk, ceiling: float, rate: int) -> Chunk:
     """Lower the gain smoothly around any sample past the ceiling, which would otherwise clip."""
     ceiling *= 1 - 2**-14
-    if peak(samples) <= ceiling:
+    if peak(samples, "model's result") <= ceiling:
         return samples
     from scipy import ndimage
 

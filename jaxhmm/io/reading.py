@@ -1,173 +1,183 @@
-"""Reading audio files in chunks. The suffix chooses the decoder."""
+"""Reading recordings in chunks. libsndfile takes what it finds to be WAV, AIFF or their kin, and FFmpeg the rest."""
 
-import os
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxhmm.io.containers import is_audio as is_audio
+from jaxhmm.io.decoding import Decoder, Findings
+from jaxhmm.io.demuxing import demuxer
+from jaxhmm.io.errors import FileError, notes
+from jaxhmm.io.folders import walk
+from jaxhmm.io.sndfile import Chunk as Chunk
+from jaxhmm.io.sndfile import Header, read_chunks, read_header, true_size
 from jaxhmm.limits import check_layout, check_rate
 
-Chunk = Float[np.ndarray, "samples channel"]
-
-# libsndfile cuts some MP3 files short and lacks M4A and WebM; FFmpeg misreads big-endian WAV.
-UNCOMPRESSED = {".wav", ".wave", ".rf64", ".w64", ".aif", ".aiff", ".aifc", ".au", ".snd", ".sph", ".nist", ".caf"}
-COMPRESSED = {".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".mp4", ".aac", ".webm", ".mka"}
-# Without this, a playlist named .mp3 could make FFmpeg open other files or URLs.
-DEMUXERS = "flac,ogg,mp3,mov,aac,matroska,wav"
-# FFmpeg passes over damaged FLAC frames, and trims a Vorbis file of one page at the wrong place.
-DECODER_OPTIONS = {"flac": {"err_detect": "crccheck+explode"}, "vorbis": {"flags2": "+skip_manual"}}
 CHUNK_VALUES = 2**18
-MAX_PADDING = 4096
-
-
-def is_audio(path: Path) -> bool:
-    """Whether the suffix is one that can be read."""
-    return path.suffix.lower() in UNCOMPRESSED | COMPRESSED
+HOLES_NAMED = 5
+LAWS = {"ULAW": "pcm_mulaw", "ALAW": "pcm_alaw"}
 
 
 def find_audio(path: Path) -> list[Path]:
-    """List the audio files under a folder, hidden ones apart, or else the path itself."""
+    """List the recordings under a folder, hidden ones apart, or else the path itself."""
     if not path.is_dir():
         return [path]
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    found: list[Path] = []
-    for folder, folders, names in os.walk(path, onerror=refuse, followlinks=True):
-        # A link to a folder that the walk is already inside would loop.
-        inside = {above.resolve() for above in (Path(folder), *Path(folder).parents)}
-        folders[:] = [name for name in folders if not (name.startswith(".") or Path(folder, name).resolve() in inside)]
-        found += (Path(folder, name) for name in names if not name.startswith(".") and is_audio(Path(name)))
-    if not found:
-        raise ValueError(f"there are no audio files in {path}")
-    return sorted(found)
+    recordings, _, errors = walk(path)
+    if errors or not recordings:
+        raise errors[0] if errors else FileError(f"there are no audio files in {path}")
+    return recordings
 
 
-@dataclass(frozen=True)
+@dataclass
 class AudioFile:
-    """An audio file that can be iterated over, any number of times, in chunks scaled to +-1."""
+    """One audio track of a file. It can be iterated over any number of times, in chunks scaled to +-1.
+
+    Attributes:
+        path: The file.
+        name: What messages call it.
+        rate: Its sampling rate in Hz.
+        channels: The number of channels.
+        codec: FFmpeg's name for the codec, or "pcm" for any linear PCM.
+        bits: The depth of the PCM that holds it: its own if it is lossless, and otherwise 16.
+        is_float: Whether that PCM is floating point.
+        header: What libsndfile found, if it reads the file.
+        is_stale: Whether the file holds more than that header said.
+        index: The number of its stream in the file.
+        findings: What reading it to the end has shown, once that has happened.
+    """
 
     path: Path
+    name: str
     rate: int
     channels: int
-    container: str | None  # as soundfile names it, if it reads the file
-    encoding: str  # as soundfile names it
+    codec: str
+    bits: int
+    is_float: bool
+    header: Header | None = None
+    is_stale: bool = False
+    index: int = 0
+    findings: Findings | None = None
 
     def __iter__(self) -> Iterator[Chunk]:
-        with _opened(self.path) as source:
-            chunks = self._read(source) if self.container else self._decode(source)
-            for chunk in chunks:
+        with _naming(self.name):
+            for chunk in self._chunks(CHUNK_VALUES // self.channels):
                 if not np.isfinite(chunk).all():
                     raise ValueError("it holds NaN or infinite samples")
                 yield chunk
 
     def read(self) -> Chunk:
-        """Read the whole file."""
+        """Read the whole track."""
         return np.concatenate([np.empty((0, self.channels), np.float32), *self])
 
-    def _read(self, file: Any) -> Iterator[Chunk]:
-        while len(
-            chunk := file.read(
-                CHUNK_VALUES // self.channels, "float64" if self.encoding == "DOUBLE" else "float32", always_2d=True
+    def _chunks(self, size: int) -> Iterator[Chunk]:
+        if self.header:
+            with self.path.open("rb") as file:
+                yield from read_chunks(file, self.header, size)
+            return
+        with _demuxed(self.path) as container:
+            yield from (decoder := Decoder(self.path, container.streams[self.index], size))
+        if self.findings is None:
+            self.findings = decoder.findings
+            self._tell_of_damage(decoder.findings)
+
+    def _tell_of_damage(self, found: Findings) -> None:
+        if found.holes:
+            places = [f"{start / self.rate:.2f} to {end / self.rate:.2f} s" for start, end in found.holes[:HOLES_NAMED]]
+            more = f" and {len(found.holes) - HOLES_NAMED} more places" * (len(found.holes) > HOLES_NAMED)
+            notes.warning(
+                "%s: damaged or missing sound is filled with silence: %s", self.name, ", ".join(places) + more
             )
-        ):
-            yield chunk
-
-    def _decode(self, container: Any) -> Iterator[Chunk]:
-        import av
-
-        stream = container.streams.audio[0]
-        stream.codec_context.options = DECODER_OPTIONS.get(stream.name, {})
-        declared = round((stream.duration or 0) * stream.time_base * self.rate)
-        convert = av.AudioResampler("flt", frame_size=CHUNK_VALUES // self.channels)
-
-        def frames() -> Iterator[Any]:
-            # The first Vorbis packet only primes the decoder.
-            for frame in islice(container.decode(stream), int(stream.name == "vorbis"), None):
-                if (frame.rate, frame.layout.nb_channels) != (self.rate, self.channels):
-                    raise ValueError("its rate or channel count changes part of the way through")
-                frame.pts = None
-                yield from convert.resample(frame)
-            yield from convert.resample(None)
-
-        count, held = 0, np.empty((0, self.channels), np.float32)
-        for frame in frames():
-            held, count = np.concatenate([held, frame.to_ndarray().reshape(-1, self.channels)]), count + frame.samples
-            yield held[:-MAX_PADDING]
-            held = held[-MAX_PADDING:]
-        if container.format.name == "flac" and count < declared:
-            raise ValueError(f"it is cut short, after {count} of {declared} samples")
-        # Codecs pad their last packet; MP4 and Ogg record where the sound really ends.
-        padded = container.format.name.startswith(("mov", "ogg")) and declared and 0 < count - declared < MAX_PADDING
-        yield held[: declared - count] if padded else held
+        for remark in found.remarks:
+            notes.warning("%s: %s", self.name, remark)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    """Open a decoder, and turn each of its failures into one that names the file."""
-    if not is_audio(path) and path.is_file():
-        raise ValueError(f"cannot read {path}: its suffix is not one of {' '.join(sorted(UNCOMPRESSED | COMPRESSED))}")
-    with path.open("rb") as file:
-        if path.suffix.lower() in UNCOMPRESSED:
-            import soundfile
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise FileError(f"cannot read {name}: {error}") from error
 
-            failure, decoder = soundfile.LibsndfileError, lambda: soundfile.SoundFile(os.dup(file.fileno()))
-        else:
-            import av
 
-            # Python 3.11 gets PyAV 18, which refuses tags that are not UTF-8 without this option; 19 has dropped it.
-            tags: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-            failure, decoder = (
-                av.FFmpegError,
-                lambda: av.open(file, "r", options={"format_whitelist": DEMUXERS}, **tags),
-            )
-        try:
-            if path.stat().st_size == 0:
-                raise ValueError("the file is empty")
-            with decoder() as source:
-                yield source
-        except failure as error:
-            cause = getattr(error, "error_string", None) or error.strerror
-            raise ValueError(
-                f"cannot read {path}: it is damaged, or not {path.suffix} audio ({cause.rstrip('.')})"
-            ) from error
-        except ValueError as error:
-            raise ValueError(f"cannot read {path}: {error}") from error
+@contextmanager
+def _demuxed(path: Path) -> Iterator[Any]:
+    try:
+        import av
+    except ModuleNotFoundError as error:
+        raise ValueError("it is not WAV, AIFF or their kin, and anything else needs PyAV: pip install av") from error
+    try:
+        with demuxer(path) as container:
+            yield container
+    except av.FFmpegError as error:
+        raise ValueError(f"it is damaged, or not audio in a format that jaxhmm reads ({error.strerror})") from error
+
+
+def open_tracks(path: Path, name: str | None = None) -> list[AudioFile]:
+    """Describe a file's audio tracks, the default one first, and check them against the limits."""
+    name, status = name or str(path), path.stat()
+    with _naming(name):
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError("it is not a regular file; give a pipe as standard input, with -")
+        if status.st_size == 0:
+            raise ValueError("the file is empty")
+        tracks = _by_libsndfile(path, name) or _by_ffmpeg(path, name)
+        for track in tracks:
+            check_rate(track.rate)
+            check_layout((0, track.channels), transposable=False)
+    return tracks
 
 
 def open_audio(path: Path) -> AudioFile:
-    """Read a file's header, and check it against the limits."""
-    with _opened(path) as source:
-        if path.suffix.lower() in UNCOMPRESSED:
-            audio = AudioFile(path, source.samplerate, source.channels, source.format, source.subtype)
-            # NIST's header is the longest that an empty file has.
-            if source.frames == 0 and path.stat().st_size > 4096:
-                raise ValueError(
-                    "its header says that it is empty, as when a recorder is interrupted; `ffmpeg -i` can rewrite it"
-                )
-        elif not source.streams.audio or source.streams.audio[0].codec_context is None:
+    """Describe a file's default audio track."""
+    return open_tracks(path)[0]
+
+
+def _by_libsndfile(path: Path, name: str) -> list[AudioFile]:
+    with path.open("rb") as file:
+        # libsndfile's MP3 decoder prints its complaints, even while probing.
+        if path.suffix.lower() == ".mp3" or not (declared := read_header(file)):
+            return []
+        header = declared._replace(size=true_size(file, declared))
+    if stale := header.size > declared.size:
+        seconds = (size / header.stride / header.rate for size in (declared.size, header.size))
+        notes.warning("%s: its header says %.1f s, but it holds %.1f s, and all of it is read", name, *seconds)
+    codec = LAWS.get(header.encoding, "pcm" if header.is_plain else header.encoding.lower().partition("_")[0])
+    return [AudioFile(path, name, header.rate, header.channels, codec, header.bits, header.is_float, header, stale)]
+
+
+def _by_ffmpeg(path: Path, name: str) -> list[AudioFile]:
+    with _demuxed(path) as container:
+        streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
+        if not streams:
             raise ValueError("it has no audio track that can be decoded")
-        else:
-            codec = source.streams.audio[0].codec_context
-            audio = AudioFile(path, codec.sample_rate, codec.layout.nb_channels, None, _encoding(codec))
-        check_rate(audio.rate)
-        check_layout((0, audio.channels), transposable=False)
-    return audio
+        streams.sort(key=lambda stream: not stream.disposition & type(stream.disposition).default)
+        names = [f"{name}, stream {stream.index}" if streams[1:] else name for stream in streams]
+        return [
+            AudioFile(
+                path, name, stream.rate, stream.layout.nb_channels, *_coding(stream.codec_context), index=stream.index
+            )
+            for name, stream in zip(names, streams, strict=True)
+        ]
 
 
-def _encoding(codec: Any) -> str:
-    if codec.name in ("flac", "alac"):
-        # FFmpeg widens 8-bit FLAC; STREAMINFO has the true depth, less one, in these five bits.
-        narrow = codec.name == "flac" and int.from_bytes(codec.extradata[12:14]) >> 4 & 31 < 8
-        return "PCM_S8" if narrow else "PCM_16" if codec.format.bits == 16 else "PCM_24"
-    return codec.name.upper()
+def _coding(context: Any) -> tuple[str, int, bool]:
+    """Find the codec, the depth, and whether it is floating point."""
+    codec, header = context.codec.canonical_name, context.extradata or b""
+    if context.format is None:
+        raise ValueError(f"its {codec} sound cannot be decoded")
+    if codec.startswith(("pcm_s", "pcm_u", "pcm_f")):
+        return "pcm", int("".join(filter(str.isdigit, codec))), codec.startswith("pcm_f")
+    # FFmpeg widens samples to 16 or 32 bits, and PyAV does not give the true depth, which is in the codec's header.
+    if codec == "flac" and len(header) >= 14:
+        return codec, ((int.from_bytes(header[12:14]) >> 4 & 31) // 8 + 1) * 8, False
+    lossless = context.codec.lossless and not context.format.name.startswith("flt")
+    return codec, min(context.format.bits, 24) if lossless else 16, False
 
 
 def mono_at(chunks: Iterable[Chunk], rate: int, new_rate: int) -> Float[np.ndarray, " samples"]:

@@ -1,107 +1,119 @@
-"""Writing audio files in chunks. The suffix chooses the container."""
+"""Writing a recording again with new samples. The suffix chooses the container."""
 
-import errno
-import os
-from collections.abc import Iterable
+import importlib.util
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
+from jaxhmm.io import tags
 from jaxhmm.io.atomic import replacing
-from jaxhmm.io.reading import AudioFile, Chunk
-
-CONTAINERS = {
-    **dict.fromkeys((".wav", ".wave"), "WAV"),
-    **dict.fromkeys((".aif", ".aiff", ".aifc"), "AIFF"),
-    **dict.fromkeys((".au", ".snd"), "AU"),
-    **dict.fromkeys((".sph", ".nist"), "NIST"),
-    **dict.fromkeys((".ogg", ".oga", ".opus"), "OGG"),
-    **{".rf64": "RF64", ".w64": "W64", ".caf": "CAF", ".flac": "FLAC", ".mp3": "MP3"},
-}
-BYTES = {"PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}  # of the encodings finer than 16 bits
-# Ogg puts the centre channel second; decoders hand it over third, as WAV has it.
-OGG_ORDER = {
-    3: [0, 2, 1],
-    5: [0, 2, 1, 3, 4],
-    6: [0, 2, 1, 4, 5, 3],
-    7: [0, 2, 1, 5, 6, 4, 3],
-    8: [0, 2, 1, 6, 7, 4, 5, 3],
-}
-WRITE_SAMPLES = 2**16  # one very long Vorbis write crashes libsndfile
+from jaxhmm.io.containers import container_for
+from jaxhmm.io.demuxing import demuxer, is_cover
+from jaxhmm.io.encoding import choose_coding
+from jaxhmm.io.errors import FileError, notes
+from jaxhmm.io.muxing import Cleaned, mux
+from jaxhmm.io.reading import LAWS, AudioFile
+from jaxhmm.io.sndfile import WAV_SIZES, Chunk, Header, write_between, write_coded
 
 
-class Format(NamedTuple):
-    """A container and an encoding, as soundfile names them, for samples of this rate and channel count."""
-
-    container: str
-    encoding: str
-    rate: int
-    channels: int
-
-    @property
-    def ceiling(self) -> float | None:
-        """The largest sample that can be stored without clipping, if there is one."""
-        return None if self.encoding in ("FLOAT", "DOUBLE") else 1.0
+def tracks_for(tracks: Sequence[AudioFile], target: Path) -> Sequence[AudioFile]:
+    """Choose the tracks that the target can hold: all, or the default one."""
+    return tracks if "tracks" in container_for(target).holds else tracks[:1]
 
 
-def can_write(path: Path) -> bool:
-    """Whether the suffix is one that can be written."""
-    return path.suffix.lower() in CONTAINERS
+def ceiling_for(track: AudioFile, target: Path) -> float | None:
+    """The largest sample that the target can store without clipping, if there is one."""
+    return None if choose_coding(track, container_for(target)).codec.startswith("pcm_f") else 1.0
 
 
-def format_like(source: AudioFile, target: Path, num_samples: int = 0) -> Format:
-    """Keep as much of the source's format as the target's suffix allows."""
-    import soundfile
-
-    suffix = target.suffix.lower()
-    if suffix not in CONTAINERS:
-        raise ValueError(f"cannot write {target}: its suffix is not one of {' '.join(sorted(CONTAINERS))}")
-    container = (suffix == source.path.suffix.lower() and source.container) or CONTAINERS[suffix]
-    wanted = ["OPUS"] if suffix == ".opus" else [source.encoding, *["PCM_24"] * (source.encoding in BYTES), "PCM_16"]
-    encoding = next((name for name in wanted if soundfile.check_format(container, name) and "MPEG" not in name), None)
-    encoding = encoding or soundfile.default_subtype(container)
-    if num_samples * source.channels * BYTES.get(encoding, 2) > 2**32 - 2**16:
-        if container == "AIFF":
-            raise ValueError(f"cannot write {target}: AIFF holds at most 4 GB; use .wav or .flac")
-        container = "RF64" if container in ("WAV", "WAVEX") else container
-    return Format(container, encoding, source.rate, source.channels)
+def write_wav(path: Path, chunk: Chunk, rate: int) -> None:
+    """Write a new file of 16-bit PCM."""
+    with replacing(path, overwrite=False) as partial:
+        write_coded(partial, Header(rate, chunk.shape[1], "PCM_16", container="WAV"), [chunk], {})
 
 
-def write_audio(path: Path, chunks: Iterable[Chunk], format: Format) -> None:
-    """Write the chunks beside `path`, and rename the file into place once it is whole."""
-    import soundfile
+def write_like(
+    target: Path, cleaned: Sequence[Cleaned], length: int, *, overwrite: bool = False, bit_rate: int | None = None
+) -> None:
+    """Write a file like the one that the tracks are from, and note whatever could not be kept.
 
-    order = OGG_ORDER.get(format.channels) if format.container == "OGG" else None
-    with replacing(path) as partial:
+    Args:
+        target: The file to make. It appears once it is whole.
+        cleaned: Tracks of one file, each with its new samples.
+        length: The number of samples in the longest.
+        overwrite: Whether to replace a file at `target`.
+        bit_rate: For each lossy track, in bits a second. By default it keeps its own.
+    """
+    container, (track, chunks) = container_for(target), cleaned[0]
+    suffix, header, coding = target.suffix.lower(), track.header, choose_coding(track, container)
+    if length == 0 and not container.kinds:
+        raise FileError(f"cannot write {target}: there are no samples, and {suffix} needs some; use .wav")
+    if container.muxer in ("aiff", "au") and length * track.channels * track.bits // 8 > WAV_SIZES - 2**20:
+        raise FileError(f"cannot write {target}: {suffix} holds at most 4 GB; use .wav or .flac")
+    same_kind = header and header.container in container.kinds
+    same_kind = same_kind and (suffix == track.path.suffix.lower() or (header and header.container != "NIST"))
+
+    with replacing(target, overwrite, [track.path]) as partial:
         try:
-            with soundfile.SoundFile(
-                os.fsencode(partial), "w", format.rate, format.channels, format.encoding, format=format.container
-            ) as file:
-                for chunk in chunks:
-                    # Mu-law, A-law and ADPCM wrap around beyond full scale.
-                    chunk = (
-                        chunk
-                        if format.ceiling is None
-                        else np.clip(chunk, -1, 1 - 2**-15 * ("PCM" not in format.encoding))
-                    )
-                    for start in range(0, len(chunk), WRITE_SAMPLES):
-                        file.write(chunk[start : start + WRITE_SAMPLES, order or slice(None)])
-        except soundfile.LibsndfileError as error:
-            _check_room(partial)
-            raise ValueError(
-                f"cannot write {path} as {format.container} {format.encoding} "
-                f"with {format.channels} channel(s) at {format.rate} Hz: {error.error_string}"
-            ) from error
-        _check_room(partial)
-        if partial.stat().st_size == 0:
-            raise ValueError(f"cannot write {path}: there are no samples, and {format.container} needs some; use .wav")
+            if header and same_kind and _can_keep_header(track, header):
+                return write_between(partial, track.path, header, chunks)
+            if header and same_kind and not header.is_plain:
+                write_coded(partial, header, chunks, _contents(track.path)[0])
+            elif container.muxer == "nistsphere":
+                _write_sphere(partial, track, coding.codec, coding.bits, chunks)
+            else:
+                mux(partial, suffix, container, cleaned, bit_rate)
+        except (FileError, OSError):
+            raise
+        except Exception as error:
+            # FFmpeg's errors derive from many built-in kinds.
+            if not isinstance(error, ValueError) and not type(error).__module__.startswith("av."):
+                raise
+            raise FileError(f"cannot write {target}: {getattr(error, 'strerror', error)}") from error
+        _note_losses(cleaned, partial, target)
 
 
-def _check_room(partial: Path) -> None:
-    """Raise the system's own error if the file cannot grow: libsndfile's encoders may drop one."""
-    with partial.open("ab", buffering=0) as file:
-        size = file.tell()
-        if file.write(bytes(8192)) != 8192:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        file.truncate(size)
+def _can_keep_header(track: AudioFile, header: Header) -> bool:
+    """A WAV's sizes can be put right, if they fit; any other header must be right already."""
+    if header.container in ("WAV", "WAVEX"):
+        return header.is_plain and track.path.stat().st_size < WAV_SIZES
+    return header.is_plain and not track.is_stale
+
+
+def _write_sphere(path: Path, track: AudioFile, codec: str, bits: int | None, chunks: Iterable[Chunk]) -> None:
+    """FFmpeg reads NIST's format, but does not write it."""
+    encoding = {name: law for law, name in LAWS.items()}.get(codec, "PCM_S8" if bits == 8 else f"PCM_{bits}")
+    write_coded(path, Header(track.rate, track.channels, encoding, container="NIST"), chunks, {})
+
+
+def _contents(path: Path) -> tuple[dict[str, str], Counter[str]]:
+    """Return a file's tags, and count its other parts. Both are empty unless FFmpeg can open it."""
+    if not importlib.util.find_spec("av"):
+        return {}, Counter()
+    import av
+
+    try:
+        with demuxer(path) as file:
+            parts = Counter("cover" if is_cover(stream) else f"{stream.type} stream" for stream in file.streams)
+            parts["chapter"] = len(file.chapters())
+            parts["data stream"] -= parts["chapter"] > 0  # MP4 keeps its chapters in one
+            return {key.lower(): value for key, value in tags.tags_of(file).items()}, +parts
+    except av.FFmpegError:
+        return {}, Counter()
+
+
+def _note_losses(cleaned: Sequence[Cleaned], result: Path, target: Path) -> None:
+    """Compare what was written with its source. A change of suffix is expected to lose all but sound."""
+    source = cleaned[0][0].path
+    (old_tags, old_parts), (new_tags, new_parts) = _contents(source), _contents(result)
+    missing, alike = old_parts - new_parts, source.suffix.lower() == target.suffix.lower()
+    lost = [f"{count} {part}{'s' * (count > 1)}" for part, count in missing.items() if alike or "audio" in part]
+    lost += [f"the tag {key}" for key in old_tags if alike and key not in new_tags]
+    for track, _ in cleaned if alike else ():
+        codec = choose_coding(track, container_for(target)).codec
+        if not (track.header or codec.startswith(track.codec)):
+            lost.append(f"the codec {track.codec}, which becomes {codec}")
+    if lost and target.exists() and target.samefile(source) and any("stream" in part for part in missing):
+        raise FileError(f"{source} is not replaced, since it would lose {', '.join(lost)}; choose another output")
+    if lost:
+        notes.warning("%s: not kept: %s", target, ", ".join(lost))

@@ -1,0 +1,205 @@
+"""A run of `jaxhmm denoise`: its checks, its files in turn, and what it prints and reports."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxhmm.cli import pipe
+from jaxhmm.cli.cache import enhance_from_cache
+from jaxhmm.cli.denoise import Options
+from jaxhmm.cli.memory import share_one_heap
+from jaxhmm.cli.terminal import USER_ERRORS, cause_of, complain, note, progress_bar
+from jaxhmm.denoising.files import Cleaning, Entry, is_result, report_on_result
+from jaxhmm.denoising.jobs import Job, Work, check_distinct, list_jobs, make_folders
+from jaxhmm.denoising.methods import open_model
+from jaxhmm.denoising.plan import Settings, open_noise
+from jaxhmm.estimators.methods import as_estimator
+from jaxhmm.io.atomic import check_free, replacing
+from jaxhmm.io.containers import container_for
+from jaxhmm.io.errors import FileError, notes
+from jaxhmm.io.pipes import wav_header, wav_like
+from jaxhmm.io.reading import open_tracks
+from jaxhmm.io.writing import ceiling_for, tracks_for, write_like
+from jaxhmm.parallel import in_parallel
+
+STANDARD = Path("-")
+SHORT_FILE_BYTES = 2**20
+SUFFIXES_NAMED = 6
+
+
+class Outcome(NamedTuple):
+    """What became of one input: "written", "skipped" or "failed", with its entries for the report."""
+
+    job: Job
+    verdict: str
+    entries: list[Entry]
+
+
+def run_denoising(inputs: list[Path], output: str, rate: int | None, channels: int, options: Options) -> bool:
+    """Check everything that can be checked first, then clean each input. Return whether none failed."""
+    if options.method is not None:
+        as_estimator(options.method)
+    raw, piped_in, piped_out = pipe.raw_header(rate, channels), STANDARD in inputs, output == "-"
+    into_folder = len(inputs) > 1 or output.endswith(("/", os.sep)) or any(map(os.path.isdir, (str(inputs[0]), output)))
+    if raw and not piped_in:
+        raise ValueError("--rate and --channels describe raw audio on standard input; a file gives its own")
+    if into_folder and (piped_in or piped_out):
+        raise ValueError("with - on either side, give one input and one output file, not a folder")
+    if piped_in and piped_out and (options.method not in (None, "logmax") or options.noise or options.plot):
+        raise ValueError("a live pipe takes the method logmax, and no --noise or --plot; for those, write to a file")
+    if piped_out and options.bit_rate:
+        raise ValueError("standard output is uncompressed, so --bitrate does not apply")
+
+    work = list_jobs(inputs, Path(output), into_folder)
+    _check_outputs(work, options)
+    if piped_in and piped_out:
+        entries = pipe.denoise_pipe(options.model, options.max_attenuation, raw, options.report is not None)
+        outcomes = [Outcome(work.jobs[0], "written", entries)]
+    elif piped_in:
+        check_free(Path(output), options.overwrite or options.skip_existing)
+        settings = _settings(options)
+        with pipe.spooled_input(Path(output).parent, raw) as path:
+            outcomes = _run([Job(path, Path(output))], settings, options, "standard input")
+        outcomes = [outcome._replace(job=work.jobs[0]) for outcome in outcomes]
+    else:
+        for error in work.errors:
+            complain(error)
+        outcomes = _run(options.share.of(work.jobs), _settings(options), options)
+
+    counts = Counter(outcome.verdict for outcome in outcomes) + Counter(failed=len(work.errors))
+    if counts.total() > 1 or work.passed_over:
+        note(
+            ", ".join(f"{counts[verdict]} {verdict}" for verdict in ("written", "skipped", "failed"))
+            + _passed_over(work)
+        )
+    if options.report:
+        _write_report(options.report, outcomes, options.overwrite)
+    return not counts["failed"]
+
+
+def _settings(options: Options) -> Settings:
+    model = None if options.model is None else open_model(options.model)
+    noise = None if options.noise is None else open_noise(options.noise)
+    return Settings(options.method, model, noise, options.causal, options.max_attenuation)
+
+
+def _check_outputs(work: Work, options: Options) -> None:
+    read, written = (options.noise, options.model and Path(options.model)), (options.report, options.plot)
+    if STANDARD in written:
+        raise ValueError("--report and --plot take the name of a file")
+    check_distinct(work.jobs, [path for path in read if path], [path for path in written if path])
+    for job in work.jobs:
+        if job.target != STANDARD:
+            container_for(job.target)
+    if options.report:
+        check_free(options.report, options.overwrite)
+    if options.plot:
+        from jaxhmm.cli.figures import check_image
+
+        if len(work.jobs) != 1:
+            raise ValueError("--plot takes one input file")
+        check_image(options.plot, options.overwrite)
+
+
+def _is_short(job: Job) -> bool:
+    with suppress(OSError):
+        return job.source.stat().st_size < SHORT_FILE_BYTES
+    return True
+
+
+def _run(jobs: Sequence[Job], settings: Settings, options: Options, name: str | None = None) -> list[Outcome]:
+    """Clean each file, or say why not. Short files share the cores, as a long one's blocks do."""
+    outcomes: list[Outcome] = []
+    groups = [(short, list(alike)) for short, alike in groupby(jobs, _is_short)]
+    if not all(short for short, _ in groups):
+        share_one_heap()
+    with progress_bar(len(jobs)) as show:
+
+        def attempt(job: Job) -> Outcome:
+            label = name or str(job.source)
+            try:
+                return _clean(
+                    job, label, settings, options, lambda share: show(Path(label).name, len(outcomes) + share)
+                )
+            except BrokenPipeError:
+                raise
+            except USER_ERRORS as error:
+                named = isinstance(error, FileError) or getattr(error, "filename", None)
+                return Outcome(job, "failed", [{"error": ("" if named else f"{label}: ") + cause_of(error)}])
+
+        for short, alike in groups:
+            for outcome in in_parallel(attempt, alike) if short else map(attempt, alike):
+                if outcome.verdict == "failed":
+                    complain(FileError(outcome.entries[0]["error"]))
+                outcomes.append(outcome)
+    return outcomes
+
+
+def _clean(job: Job, name: str, settings: Settings, options: Options, progress: Callable[[float], object]) -> Outcome:
+    measured, to_pipe = options.report is not None, job.target == STANDARD
+    every = open_tracks(job.source, name)
+    if to_pipe and every[1:]:
+        notes.warning("%s: only the default audio track goes to standard output", name)
+    tracks = every[:1] if to_pipe else tracks_for(every, job.target)
+    done = not to_pipe and _check_target(job, options)
+    if options.plot:
+        from jaxhmm.cli.figures import plot_denoising
+
+        plot_denoising(tracks[0], settings, options.plot, options.overwrite)
+    if done:
+        return Outcome(job, "skipped", report_on_result(tracks, open_tracks(job.target)) if measured else [])
+
+    cleanings = [Cleaning(track, measured) for track in tracks]
+    length = max(cleaning.source.length for cleaning in cleanings)
+    if to_pipe:
+        header = wav_like(tracks[0].rate, tracks[0].channels, tracks[0].bits, tracks[0].is_float)
+        chunks = cleanings[0].run(settings, None if header.is_float else 1.0, enhance_from_cache, progress)
+        pipe.write_output(header, chunks, wav_header(header, length))
+    else:
+        cleaned = [
+            (each.track, each.run(settings, ceiling_for(each.track, job.target), enhance_from_cache, progress))
+            for each in cleanings
+        ]
+        make_folders(job)
+        overwrite = options.overwrite and not job.among_inputs
+        write_like(job.target, cleaned, length, overwrite=overwrite, bit_rate=options.bit_rate)
+    return Outcome(job, "written", [cleaning.entry() for cleaning in cleanings] if measured else [])
+
+
+def _check_target(job: Job, options: Options) -> bool:
+    """Return whether the job is done already, or refuse a target that may not be written."""
+    exists = job.target.is_file()
+    if exists and options.skip_existing and is_result(job.source, job.target):
+        return True
+    if exists and job.among_inputs:
+        raise FileError(
+            f"{job.target} is inside the input folder and may be an original, so it is never replaced; "
+            "delete it, or choose an output outside the input"
+        )
+    if exists and options.skip_existing and not options.overwrite:
+        raise FileError(f"{job.target} exists, but is not a result of {job.source}; pass --overwrite to replace it")
+    check_free(job.target, options.overwrite)
+    return False
+
+
+def _passed_over(work: Work) -> str:
+    """Count what was not taken for a recording, and name its commonest kinds."""
+    kinds = Counter("hidden" if path.name[0] == "." else path.suffix.lower() or "other" for path in work.passed_over)
+    named = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(SUFFIXES_NAMED))
+    return f", {kinds.total()} passed over ({named}{', ...' * (len(kinds) > SUFFIXES_NAMED)})" if kinds else ""
+
+
+def _write_report(path: Path, outcomes: Sequence[Outcome], overwrite: bool) -> None:
+    records = [
+        json.dumps({"input": str(job.source), "output": None if verdict == "failed" else str(job.target)} | entry)
+        for job, verdict, entries in outcomes
+        for entry in entries
+    ]
+    sources = [job.source for job, verdict, _ in outcomes if verdict != "failed" and job.source != STANDARD]
+    with replacing(path, overwrite, sources) as partial:
+        partial.write_text("[\n" + ",\n".join(records) + "\n]\n", "ascii")

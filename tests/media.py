@@ -1,0 +1,138 @@
+"""Small recordings of every kind, built with PyAV and soundfile, and ways to look inside them."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+import soundfile
+from helpers import noisy_clip
+from scipy import signal
+
+from jaxhmm.io.reading import open_tracks
+from jaxhmm.io.writing import tracks_for, write_like
+
+CLEAN, NOISY, NOISE = noisy_clip()
+RATE = 16000
+CHAPTERS = [
+    {"id": 0, "start": 0, "end": 1000, "time_base": Fraction(1, 1000), "metadata": {"title": "Opening"}},
+    {"id": 1, "start": 1000, "end": 2000, "time_base": Fraction(1, 1000), "metadata": {"title": "Entrevista ñ"}},
+]
+
+
+def write(path, samples=NOISY, rate=RATE, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, samples, rate, **options)
+    return path
+
+
+def sound(container, codec, samples=NOISY, rate=RATE, layout="mono", start=0.0, gap=None, **settings):
+    """Add an audio stream, and return it with a function that gives its packets. A `gap` is (time, seconds)."""
+    stream = container.add_stream(codec, rate, layout=layout, **settings)
+
+    def packets():
+        for first in range(0, len(samples), 960):
+            frame = av.AudioFrame.from_ndarray(np.float32(samples[first : first + 960]).reshape(1, -1), "flt", layout)
+            frame.rate, frame.time_base, frame.pts = rate, Fraction(1, rate), first + round(start * rate)
+            yield from stream.encode(frame)
+        yield from stream.encode(None)
+
+    def shifted():
+        for packet in packets():
+            if gap and packet.pts * packet.time_base >= gap[0]:
+                packet.pts = packet.dts = packet.pts + round(gap[1] / packet.time_base)
+            yield packet
+
+    return stream, shifted
+
+
+def picture(container, codec, frames, pixels="yuv420p"):
+    stream = container.add_stream(codec, 10, width=32, height=32, pix_fmt=pixels)
+
+    def packets():
+        for index in range(frames):
+            image = np.roll(np.arange(32 * 32 * 3).reshape(32, 32, 3) % 251, 7 * index).astype(np.uint8)
+            frame = av.VideoFrame.from_ndarray(image, "rgb24")
+            frame.pts, frame.time_base = index, Fraction(1, 10)
+            yield from stream.encode(frame)
+        yield from stream.encode(None)
+
+    return stream, packets
+
+
+def mux(container, *sources):
+    container.start_encoding()
+    packets = [packet for source in sources for packet in source()]
+    container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base if packet.size else np.inf))
+
+
+def encode(path, codec, samples=NOISY, *, format=None, options=None, tags=None, extras=False, **settings):
+    """Write one track; with `extras`, also a cover and chapters."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", format, options) as container:
+        container.metadata.update(tags or {})
+        sources = [sound(container, codec, samples, **settings)[1]]
+        if extras:
+            container.set_chapters(CHAPTERS)
+            cover, packets = picture(container, "png", 1, "rgb24")
+            cover.disposition = av.stream.Disposition.attached_pic.value
+            sources.insert(0, packets)
+        mux(container, *sources)
+    return path
+
+
+def film(path, video="libx264", audio="aac", start=0.5):
+    """Write a video whose first track is silent, and whose second, the default, starts late."""
+    with av.open(str(path), "w") as container:
+        container.metadata["title"] = "Talk"
+        (_, frames), (first, silence) = picture(container, video, 40), sound(container, audio, 0 * NOISY)
+        second, speech = sound(container, audio, start=start)
+        first.disposition, second.disposition = 0, av.stream.Disposition.default.value
+        second.metadata["language"] = "spa"
+        sources = [frames, silence, speech]
+        if path.suffix == ".mkv":
+            subtitles, line = container.add_mux_stream("subrip"), av.Packet(b"Hello")
+            line.stream, line.time_base, line.pts, line.dts, line.duration = subtitles, Fraction(1, 1000), 700, 700, 900
+            sources.append(lambda: [line])
+            container.add_attachment("font.ttf", "font/ttf", b"glyphs")
+        mux(container, *sources)
+    return path
+
+
+def packets_of(path, kind):
+    """The time and bytes of each packet of a kind of stream."""
+    with av.open(str(path)) as container:
+        return [
+            (round(float((packet.pts or 0) * packet.time_base), 3), bytes(packet))
+            for packet in container.demux()
+            if packet.stream.type == kind and packet.size
+        ]
+
+
+def heard(path, index=0):
+    """Decode an audio stream with PyAV alone. Return its first channel at 16 kHz, and its start in seconds."""
+    with av.open(str(path)) as container:
+        frames, converter = list(container.decode(audio=index)), av.AudioResampler("fltp")
+        start, rate = frames[0].time or 0, frames[0].rate
+        samples = np.concatenate([piece.to_ndarray()[0] for frame in frames for piece in converter.resample(frame)])
+    return signal.resample_poly(samples, RATE, rate), start
+
+
+def lag(reference, samples):
+    """How many samples late `reference` comes in `samples`."""
+    return signal.correlate(samples, reference).argmax() - len(reference) + 1
+
+
+def copy(source, target, **options):
+    """Take a file through the reader and the writer, with no denoiser between."""
+    cleaned = [(track, [track.read()]) for track in tracks_for(open_tracks(source), target)]
+    write_like(target, cleaned, len(cleaned[0][1][0]), **options)
+    return target
+
+
+def names(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def spoil(path, change):
+    path.write_bytes(change(path.read_bytes()))
+    return path

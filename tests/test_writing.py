@@ -1,0 +1,293 @@
+"""The same file comes back: its codec, picture, tags and timing. The denoiser is left out here."""
+
+import os
+import struct
+
+import av
+import numpy as np
+import pytest
+import soundfile
+from helpers import agreement_db
+from media import (
+    CHAPTERS,
+    CLEAN,
+    NOISY,
+    RATE,
+    copy,
+    encode,
+    film,
+    heard,
+    lag,
+    mux,
+    names,
+    packets_of,
+    picture,
+    sound,
+    spoil,
+    write,
+)
+from scipy import signal
+
+from jaxhmm.io import writing
+from jaxhmm.io.atomic import replacing
+from jaxhmm.io.containers import CONTAINERS
+from jaxhmm.io.reading import mono_at, open_audio
+from jaxhmm.io.writing import write_like
+
+TAGS = {"title": "Folge 7: Señal 录音", "artist": "Ann", "album": "Talks", "comment": "Two\nlines"}
+WIDE = signal.resample_poly(np.stack([NOISY, NOISY[::-1]], 1), 3, 1)
+TONES = 0.1 * np.sin(np.outer(np.arange(16000), np.arange(1, 7) * 0.003))
+
+
+def chunk(name, payload):
+    return name + struct.pack("<I", len(payload)) + payload
+
+
+def described(path):
+    with av.open(str(path)) as file:
+        stream = file.streams.audio[0]
+        tags = {key.lower(): value for key, value in (stream.metadata | file.metadata).items()}
+        chapters = [(float(each["start"] * each["time_base"]), each["metadata"]["title"]) for each in file.chapters()]
+        return stream.codec_context.codec.canonical_name, stream.layout.name, tags, chapters
+
+
+def kbps(path):
+    return 8 * sum(len(data) for _, data in packets_of(path, "audio")) / (len(NOISY) / RATE) / 1000
+
+
+@pytest.mark.parametrize("suffix", CONTAINERS)
+def test_every_suffix_holds_the_sound_in_time(suffix, tmp_path, caplog):
+    first = copy(write(tmp_path / "in.wav", CLEAN), tmp_path / f"first{suffix}")
+    audio = open_audio(copy(first, tmp_path / f"second{suffix}"))
+    samples = mono_at(audio, audio.rate, RATE)
+    assert 0 <= len(samples) - len(CLEAN) <= (1024 if suffix in (".aac", ".wma") else 0)
+    assert agreement_db(CLEAN, samples[: len(CLEAN)]) > 15
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a b.c.ñ录音.WAV", {"subtype": "PCM_24", "format": "WAVEX"}),
+        ("timit.WAV", {"format": "NIST"}),
+        ("big.wav", {"subtype": "FLOAT", "endian": "BIG"}),
+        ("byte.wav", {"subtype": "PCM_U8"}),
+        ("long.wav", {"subtype": "DOUBLE", "format": "RF64"}),
+        ("voicemail.wav", {"subtype": "GSM610"}),
+        ("dictation.wav", {"subtype": "IMA_ADPCM"}),
+        ("call.au", {"subtype": "ULAW"}),
+        ("a.aif", {"format": "AIFF"}),
+        ("a.caf", {"subtype": "ALAC_24"}),
+        ("a.flac", {"subtype": "PCM_24"}),
+        ("byte.flac", {"subtype": "PCM_S8"}),
+        ("ñ录音.ogg", {}),
+        ("a.mp3", {}),
+    ],
+)
+def test_the_format_and_length_are_kept(name, options, tmp_path):
+    source = write(tmp_path / name, **options)
+    target = copy(source, tmp_path / "out" / name)
+    for field in ("format", "subtype", "endian", "samplerate", "channels", "frames"):
+        assert getattr(soundfile.info(target), field) == getattr(soundfile.info(source), field)
+    assert agreement_db(soundfile.read(source)[0], soundfile.read(target)[0]) > 10
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "depth"),
+    [("a.ogg", "flac", "s16"), ("a.mka", "pcm_s24le", "s32"), ("a.mka", "flac", "s32p"), ("a.m4a", "alac", "s32p"),
+     ("a.caf", "alac", "s16p"), ("a.mov", "pcm_f32le", "flt"), ("camera.mp4", "pcm_s16le", "s16")],
+)  # fmt: skip
+def test_lossless_sound_keeps_its_codec_and_every_bit(name, codec, depth, tmp_path):
+    with av.open(str(source := tmp_path / name), "w") as container:
+        stream, packets = sound(container, codec)
+        stream.format = depth.replace("p", "") if codec == "flac" else depth
+        mux(container, packets)
+    target = copy(source, tmp_path / "out" / name)
+    assert described(target)[0] == codec
+    np.testing.assert_array_equal(open_audio(target).read(), open_audio(source).read())
+    assert agreement_db(NOISY, open_audio(target).read()) > (55 if "16" in depth else 100)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate"),
+    [("a.mp3", "mp3", 320), ("a.mp3", "mp3", 64), ("a.m4a", "aac", 192), ("a.opus", "libopus", 32),
+     ("a.ogg", "libopus", 160), ("a.mkv", "ac3", 384), ("a.wma", "wmav2", 128)],
+)  # fmt: skip
+def test_lossy_sound_keeps_its_codec_and_bit_rate(name, codec, rate, tmp_path):
+    source = encode(tmp_path / name, codec, WIDE, rate=48000, layout="stereo", bit_rate=1000 * rate)
+    target = copy(source, tmp_path / "out" / name)
+    assert described(target)[:2] == described(source)[:2]
+    assert kbps(target) == pytest.approx(kbps(source), rel=0.2 if "opus" in codec else 0.05)
+    assert kbps(copy(source, tmp_path / "asked" / name, bit_rate=96_000)) == pytest.approx(96, rel=0.2)
+
+
+@pytest.mark.parametrize("level", [0.1, 0.8])
+def test_vorbis_keeps_its_quality(level, tmp_path):
+    source = write(tmp_path / "a.ogg", WIDE, 48000, compression_level=level)
+    with av.open(str(source)) as before, av.open(str(copy(source, tmp_path / "b.ogg"))) as after:
+        assert after.streams[0].bit_rate == before.streams[0].bit_rate
+
+
+@pytest.mark.parametrize("codec", ["g722", "g726"])
+def test_telephone_codecs_are_kept(codec, tmp_path):
+    source = encode(tmp_path / "a.wav", codec, rate=8000 if codec == "g726" else 16000, bit_rate=24000)
+    target = copy(source, tmp_path / "b.wav")
+    assert (described(target)[0], round(kbps(target))) == (described(source)[0], round(kbps(source)))
+    assert lag(heard(source)[0], heard(target)[0]) == 0
+
+
+@pytest.mark.parametrize("suffix", [".mp3", ".m4a", ".m4b", ".flac", ".ogg", ".opus", ".mka"])
+def test_tags_cover_and_chapters_survive(suffix, tmp_path, caplog):
+    episode = encode(tmp_path / "episode.mp3", "mp3", tags=TAGS, extras=True)
+    target = copy(copy(episode, tmp_path / f"first{suffix}"), tmp_path / f"second{suffix}")
+    _, _, tags, chapters = described(target)
+    assert {key: tags.get(key) for key in TAGS} == TAGS
+    assert chapters == [(chapter["start"] / 1000, chapter["metadata"]["title"]) for chapter in CHAPTERS]
+    assert [data for _, data in packets_of(target, "video")] == [packets_of(episode, "video")[0][1]]
+    assert not caplog.text
+
+
+def test_an_mp3_keeps_its_whole_id3_tag(tmp_path):
+    frames = (
+        b"USLT" + struct.pack(">IH", 12, 0) + b"\0eng\0Caf\xe9 on" + b"TIT2" + struct.pack(">IH", 3, 0) + b"\0\xe9t"
+    )
+    tag = b"ID3\3\0\0\0\0\0" + bytes([len(frames)]) + frames
+    source = spoil(encode(tmp_path / "a.mp3", "mp3", options={"id3v2_version": "0"}), lambda data: tag + data)
+    target = copy(source, tmp_path / "b.mp3")
+    assert target.read_bytes().startswith(tag + b"\xff")
+    assert agreement_db(open_audio(source).read(), open_audio(target).read()) > 10
+
+
+def test_a_broadcast_wav_keeps_all_but_its_samples(tmp_path):
+    bext = chunk(b"bext", b"Scene 4".ljust(338, b"\0") + struct.pack("<QH", 172_800_000, 1).ljust(264, b"\0"))
+    extras = chunk(b"iXML", b"<BWFXML/>\n") + chunk(b"LIST", b"INFO" + chunk(b"INAM", b"Caf\xe9\0\0"))
+    data = write(source := tmp_path / "a.wav").read_bytes()
+    source.write_bytes(chunk(b"RIFF", b"WAVE" + bext + data[12:] + extras))
+    audio = open_audio(source)
+    write_like(target := tmp_path / "b.wav", [(audio, [0 * audio.read()])], len(NOISY))
+    assert target.read_bytes() == source.read_bytes().replace(data[44:], bytes(2 * len(NOISY)))
+    converted = copy(source, tmp_path / "b.rf64").read_bytes()
+    assert b"Scene 4" in converted
+    assert struct.pack("<Q", 172_800_000) in converted
+
+
+def test_a_stale_wav_comes_back_with_true_sizes(tmp_path):
+    data = write(source := tmp_path / "a.wav").read_bytes()
+    source.write_bytes(data[:4] + struct.pack("<I", 1036) + data[8:40] + struct.pack("<I", 1000) + data[44:])
+    assert copy(source, tmp_path / "b.wav").read_bytes() == data
+
+
+def test_more_than_4_gb_is_not_put_under_a_header_that_wraps(tmp_path, monkeypatch):
+    audio, muxed = open_audio(write(tmp_path / "a.wav")), []
+    with pytest.raises(ValueError, match="at most 4 GB"):
+        write_like(tmp_path / "b.aiff", [(audio, [])], 3 * 10**9)
+    monkeypatch.setattr(writing, "WAV_SIZES", 1000)
+    monkeypatch.setattr(av, "open", lambda *args, real=av.open, **kwargs: muxed.append(kwargs) or real(*args, **kwargs))
+    assert soundfile.info(copy(audio.path, tmp_path / "b.wav")).frames == len(NOISY)
+    assert "auto" in [call["container_options"].get("rf64") for call in muxed]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"),
+    [("a.wav", "pcm_s16le", "5.1(side)"), ("a.wav", "pcm_s16le", "hexagonal"), ("a.flac", "flac", "6.0"),
+     ("a.m4a", "aac", "5.1"), ("a.mkv", "ac3", "5.1(side)"), ("a.opus", "libopus", "5.1")],
+)  # fmt: skip
+def test_the_channel_layout_survives(name, codec, layout, tmp_path):
+    source = encode(tmp_path / name, codec, TONES, rate=48000, layout=layout)
+    for target in (tmp_path / "out" / name, tmp_path / "out" / "b.w64"):
+        assert described(copy(source, target))[1] == layout
+        assert agreement_db(open_audio(source).read(), open_audio(target).read()) > 10
+
+
+def test_surround_channels_keep_their_order_in_vorbis(tmp_path):
+    assert (
+        agreement_db(TONES, open_audio(copy(write(tmp_path / "a.wav", TONES, 48000), tmp_path / "a.ogg")).read()) > 10
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "video", "audio"),
+    [("a.mp4", "libx264", "aac"), ("a.mov", "mpeg4", "pcm_s16le"), ("a.mkv", "libx264", "aac"),
+     ("a.webm", "libvpx", "libopus")],
+)  # fmt: skip
+def test_a_video_keeps_its_picture_subtitles_tracks_and_timing(name, video, audio, tmp_path, caplog):
+    source = film(tmp_path / name, video, audio)
+    target = copy(source, tmp_path / "out" / name)
+    for kind in ("video", "subtitle"):
+        assert packets_of(target, kind) == packets_of(source, kind)
+    onsets = [start + lag(NOISY, samples) / RATE for samples, start in (heard(source, 1), heard(target, 1))]
+    assert onsets[0] == pytest.approx(0.5, abs=0.005)
+    assert onsets[1] == pytest.approx(onsets[0], abs=0.0011)  # Matroska counts in milliseconds
+    with av.open(str(source)) as before, av.open(str(target)) as after:
+        for old, new in zip(before.streams, after.streams, strict=True):
+            assert (new.type, new.name, new.language, new.disposition) == (
+                old.type,
+                old.name,
+                old.language,
+                old.disposition,
+            )
+        assert after.metadata["title"] == "Talk"
+    assert not caplog.text
+
+
+def test_sound_that_drifts_against_the_picture_keeps_its_times(tmp_path):
+    with av.open(str(source := tmp_path / "a.mkv"), "w") as container:
+        (_, frames), (_, packets) = (
+            picture(container, "mpeg4", 30),
+            sound(container, "flac", options={"frame_size": "320"}),
+        )
+        fast = [packet for packet in packets() if packet.size]
+        for packet in fast:
+            packet.pts = packet.dts = round(0.97 * packet.pts)
+        mux(container, frames, lambda: fast)
+    target = copy(source, tmp_path / "b.mkv")
+    with av.open(str(target)) as result:
+        *earlier, last = result.decode(audio=0)
+    assert last.time == pytest.approx(0.97 * sum(frame.samples for frame in earlier) / RATE, abs=0.025)
+    np.testing.assert_array_equal(open_audio(target).read(), open_audio(source).read())
+
+
+def test_what_cannot_be_kept_is_named(tmp_path, caplog):
+    source = film(tmp_path / "a.mkv")
+    assert lag(NOISY, soundfile.read(copy(source, tmp_path / "a.wav"))[0]) in (0, 1024)
+    assert "a.wav: not kept: 1 audio stream" in caplog.text
+    with pytest.raises(ValueError, match="cannot hold the video of stream 0; keep the input's suffix"):
+        copy(source, tmp_path / "a.webm")
+    with pytest.raises(ValueError, match="mp3 cannot have a rate of 17000 Hz"):
+        copy(write(tmp_path / "odd.wav", rate=17000), tmp_path / "a.mp3")
+    assert names(tmp_path) == ["a.mkv", "a.wav", "odd.wav"]
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3", "a.sph"])
+def test_neither_nan_nor_an_interruption_leaves_a_file(name, tmp_path):
+    def interrupted():
+        yield NOISY[:, None]
+        raise KeyboardInterrupt
+
+    audio = open_audio(write(tmp_path / "in.wav", subtype="FLOAT"))
+    with pytest.raises(ValueError, match="NaN"):
+        write_like(tmp_path / name, [(audio, [NOISY[:, None], np.full((9, 1), np.nan)])], 9)
+    with pytest.raises(KeyboardInterrupt):
+        write_like(tmp_path / name, [(audio, interrupted())], 9)
+    assert names(tmp_path) == ["in.wav"]
+
+
+def test_a_file_that_appears_meanwhile_stays(tmp_path):
+    with pytest.raises(ValueError, match="--overwrite"), replacing(target := tmp_path / "a", overwrite=False):
+        target.write_text("theirs")
+    assert (names(tmp_path), target.read_text()) == (["a"], "theirs")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it has no such limit")
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3", "a.m4a", "a.sph"])
+def test_a_full_disk_leaves_nothing(name, tmp_path, capfd):
+    import resource
+
+    source, limits = write(tmp_path / "in.wav"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (6000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"(File too large|No space).*{name}"):
+            copy(source, tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (names(tmp_path), capfd.readouterr().err) == (["in.wav"], "")
