@@ -31,7 +31,7 @@ class Noisy(NamedTuple):
     """Speech in noise, and a separate stretch of the same noise."""
 
     waveform: Waveform
-    noise: Waveform
+    noise: Float[np.ndarray, " noise_samples"]
 
 
 def add_white_noise(clean: Waveform, snr_db: float, seed: int = 0, noise_samples: int = 8000) -> Noisy:

@@ -1,10 +1,13 @@
-"""Fixtures, and settings that make compiling cheap: it is nearly all of the suite's time."""
+"""Fixtures, shape checks, and settings that make compiling cheap, since that is nearly all of the suite's time."""
 
 import gc
 import os
 
 import jax
+import jaxtyping
 import pytest
+
+jaxtyping.install_import_hook("jaxhmm", "shape_checks.checker")
 
 os.environ["MPLBACKEND"] = "Agg"
 if jax.__version_info__ < (0, 11):  # the older code generator compiles twice as fast; later versions lack it

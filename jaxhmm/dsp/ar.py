@@ -113,7 +113,7 @@ def is_stable(coefficients: Float[Array, "*batch lag"]) -> Bool[Array, "*batch"]
 
 
 def synthesise(
-    coefficients: Float[Array, "*batch lag"], innovations: Float[Array, "*batch length"]
+    coefficients: Float[Array, "*#batch lag"], innovations: Float[Array, "*#batch length"]
 ) -> Float[Array, "*batch length"]:
     """Filter by 1 / G, starting at rest."""
 

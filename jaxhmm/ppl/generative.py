@@ -37,7 +37,7 @@ class Frame(dist.Distribution):
         self.dimension, self.density = dimension, density
         super().__init__(jnp.shape(variance), (samples,))
 
-    def _delayed(self, value: Float[Array, " samples"]) -> Float[Array, "lag samples"]:
+    def _delayed(self, value: Float[Array, " samples"]) -> Float[Array, "lag residual"]:
         lags = self.coefficients.shape[-1]
         padded = value if self.density == "circular" else jnp.pad(value, (0, lags - 1))
         delayed = jnp.stack([jnp.roll(padded, lag) for lag in range(lags)])

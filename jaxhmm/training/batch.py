@@ -20,7 +20,7 @@ from jaxhmm.numerics import safe_divide, static
 class Batch:
     """Tapered frames. Short utterances share a row, so one long utterance does not pad all the others."""
 
-    frames: Float[Array, "row time length"]
+    frames: Float[Array, "row time kept"]  # whole frames, or in `train` only the last p samples, which suffice
     power: Float[Array, "row time bin"]
     mask: Bool[Array, "row time"]  # False for padding and for digital silence
     starts: Bool[Array, "row time"]  # an utterance begins here
