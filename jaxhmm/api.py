@@ -1,6 +1,6 @@
 """The names that `jaxhmm` exports. The package imports this module, and with it JAX, when the first is used."""
 
-from jaxhmm import clips, markov, metrics
+from jaxhmm import clips, markov, metrics, streaming
 from jaxhmm.denoising.denoise import denoise, denoise_batch
 from jaxhmm.denoising.report import Report, report
 from jaxhmm.denoising.stream import Stream
@@ -31,5 +31,5 @@ __all__ = [
     "Estimator", "Framing", "Iterate", "LogMax", "LogMaxHMM", "LogMaxRecipe", "Recipe", "Recording", "Report",
     "SegClean", "Stream", "VQClean", "clips", "constrain", "denoise", "denoise_batch", "em_step", "enhance",
     "enhance_in_time", "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames",
-    "report", "sample", "save", "state_scores", "train", "unconstrain",
+    "report", "sample", "save", "state_scores", "streaming", "train", "unconstrain",
 ]  # fmt: skip

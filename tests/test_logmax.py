@@ -1,21 +1,27 @@
+"""The mathematics of the log-max model, and what a saved one means."""
+
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
+import logmax_oracle
 import numpy as np
-import oracles
+import optax
 import pytest
-from helpers import noisy_clip
+import safetensors.numpy
+from helpers import noisy_clip, random_logmax
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 
 import jaxhmm
-from jaxhmm.estimators.logmax.timeline import CausalTimeline, Timeline
-from jaxhmm.io.checkpoints import Checkpoint
-from jaxhmm.models.logmax import PITCHES
+from jaxhmm.devices import accelerator_forms
+from jaxhmm.dsp import stft
+from jaxhmm.estimators.logmax.estimator import infer_recording
+from jaxhmm.models.arhmm import steady
+from jaxhmm.models.logmax import FRAMING
 from jaxhmm.models.maximum import OUTLIER, maximum_scores
-from jaxhmm.training.logmax import refine
-from jaxhmm.training.logmax.mixtures import mixtures
 
-SPEECH = [jaxhmm.clips.clip(index) for index in range(3)]
+DATA = Path(__file__).parent / "data"
 
 
 def test_the_score_is_the_density_of_a_maximum(x64):
@@ -23,89 +29,71 @@ def test_the_score_is_the_density_of_a_maximum(x64):
     y, means, noise, scale = (rng.normal(size=(5, 1, 20)), rng.normal(size=(3, 20)), stats.logistic(-0.5, 0.4), 0.7)
     speech = stats.logistic(means, scale)
     density = speech.pdf(y) * noise.cdf(y) + speech.cdf(y) * noise.pdf(y)
-    found = maximum_scores(y[:, 0] / scale, means / scale, scale * (noise.pdf(y) / noise.cdf(y))[:, 0])
+    found = jax.jit(maximum_scores)(y[:, 0] / scale, means / scale, scale * (noise.pdf(y) / noise.cdf(y))[:, 0])
     assert_allclose(found, np.log(density * scale / noise.cdf(y) + OUTLIER).sum(2))
 
 
-def test_its_gradient_is_that_of_the_plain_formula(x64):
+def test_its_derivatives_are_those_of_the_plain_formula(x64):
     def plain(observed, means, masking):
         below = jax.nn.sigmoid(observed[:, None] - means)
         return jnp.log(below * (1 - below + masking[:, None]) + OUTLIER).sum(2)
 
+    def derivatives(score):
+        gradient = jax.grad(lambda *inputs: (cotangent * score(*inputs)).sum(), (0, 1, 2))
+        return jax.jit(lambda: (jax.jvp(score, inputs, inputs), jax.jvp(gradient, inputs, inputs)))()
+
     rng = np.random.default_rng(0)
-    inputs, cotangent = (
-        (3 * rng.normal(size=(5, 20)), rng.normal(size=(3, 20)), rng.random((5, 20))),
-        rng.normal(size=(5, 3)),
-    )
-    for found, expected in zip(
-        *(jax.vjp(score, *inputs)[1](cotangent) for score in (maximum_scores, plain)), strict=True
-    ):
-        assert_allclose(found, expected, atol=1e-12)
+    inputs = 3 * rng.normal(size=(5, 10)), rng.normal(size=(3, 10)), rng.random((5, 10))
+    cotangent = rng.normal(size=(5, 3))
+    jax.tree.map(lambda *pair: assert_allclose(*pair, atol=1e-11), derivatives(maximum_scores), derivatives(plain))
 
 
-@pytest.mark.parametrize(
-    ("timeline", "slow", "grid"), [(Timeline, False, 1), (Timeline, True, 8), (CausalTimeline, True, 1)]
-)
-def test_running_means_equal_their_kernels(x64, timeline, slow, grid):
-    rng = np.random.default_rng(0)
-    values, weights = rng.normal(size=(45, 3)), rng.random((45, 3))
-    lags = np.subtract.outer(*2 * [np.arange(45) // grid * grid])
-    longest, seen = (120, lags >= 0) if timeline is CausalTimeline else (60, 1)
-    kernel = np.exp(-abs(lags) / (longest * special.expit(-2))) * seen
-    assert_allclose(
-        timeline().mean(values, weights, jnp.array(-2.0), slow=slow),
-        kernel @ (weights * values) / (kernel @ weights),
-        atol=1e-9,
-    )
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("forms", ["cpu", "accelerator"])
+def test_inference_equals_its_equations(x64, causal, forms):
+    tuning, noisy = random_logmax().offline, noisy_clip(snr_db=25)[1][4000:15000].astype(float)
+    tuning = tuning._replace(filter=tuning.filter._replace(clean_snr=np.array(6.0)))
+    noisy[3000:4500] = 0
+    spectra = np.asarray(jax.jit(stft.analyse, static_argnums=1)(noisy[None], FRAMING))
+    power = abs(spectra[0]) ** 2 / FRAMING.length
+    infer = jax.jit(lambda psd: infer_recording(tuning, spectra, FRAMING, causal, psd).filters)
+    for sample in (None, power[:4].mean(0)):
+        expected = logmax_oracle.filters(tuning, np.pad(power, ((0, int(causal)), (0, 0))), causal, sample)
+        psd = np.zeros(FRAMING.num_bins) if sample is None else sample
+        if forms == "cpu":
+            found = infer(psd)
+        else:
+            with accelerator_forms():
+                found = infer(psd)
+        sounding = power.any(1)
+        assert expected.std() > 0.1
+        assert_allclose(found[sounding], expected[: len(power)][sounding], atol=1e-6)
 
 
-@pytest.mark.parametrize("timeline", [Timeline, CausalTimeline])
-def test_its_chains_equal_hmmlearn(x64, timeline):
-    rng = np.random.default_rng(0)
-    logits, scores = rng.normal(size=(4, 4)), 5 * rng.normal(size=(30, 4))
-    expected, _ = oracles.forward_backward(
-        np.full(4, 0.25), special.softmax(logits, 1), scores, timeline is CausalTimeline
-    )
-    assert_allclose(timeline().posteriors(jnp.asarray(logits[None]), jnp.asarray(scores[None]))[0], expected, atol=1e-6)
+@pytest.mark.parametrize("form", ["offline", "causal", "sample"])
+def test_a_file_of_format_1_gives_the_filters_that_it_always_did(form):
+    """The model and its filters, every third bin, were written by the release that made format 1. Never remake them."""
+    model = jaxhmm.load(DATA / "format-1-logmax-16k.safetensors")
+    pinned = safetensors.numpy.load_file(DATA / "format-1-logmax-16k-filters.safetensors")
+    noise = steady(pinned["noise_coefficients"][0], pinned["noise_variances"][0], FRAMING) if form == "sample" else None
+    estimator = jaxhmm.Causal("logmax") if form == "causal" else "logmax"
+    assert_allclose(jaxhmm.enhance(pinned["noisy"], model, noise, estimator).filters[:, ::3], pinned[form], atol=1e-4)
 
 
-def test_the_result_shows_the_noise_the_states_and_the_pitch():
-    _, noisy, noise = noisy_clip()
-    result = jaxhmm.enhance(noisy, jaxhmm.load("logmax-16k"))
-    assert_allclose(result.posteriors.sum(1), 1, atol=1e-4)
-    assert abs(10 * np.log10(np.median(result.noise_track) / noise.var())) < 4
-    voiced = np.asarray(result.pitch_posteriors)[:, :-1]
-    assert 70 < np.median(PITCHES[voiced.argmax(1)][voiced.max(1) > 0.3]) < 130  # the reader's voice is low
+def test_transforms_compose_and_an_optimiser_takes_the_bundled_model(x64):
+    model, clips = random_logmax(((1, 3),)), noisy_clip()[1][8000:11072].astype(float).reshape(2, -1)
+    direction = np.random.default_rng(0).normal(size=clips.shape) * 1e-2
 
+    def energy(clip):
+        return jnp.sum(jaxhmm.enhance(clip, model).waveform ** 2)
 
-def test_mixtures_are_seeded_finite_and_varied():
-    first, second = (
-        np.array(list(mixtures(np.random.default_rng(0), SPEECH, [np.ones(50), np.zeros(9)], 8192, 400)))
-        for _ in range(2)
-    )
-    np.testing.assert_array_equal(first, second)
-    assert np.isfinite(first).all()
-    synthetic = mixtures(np.random.default_rng(0), SPEECH, [], 8192, 400)
-    assert 0.02 < np.mean([np.array_equal(*pair) for pair in synthetic]) < 0.15
+    plain = jax.jit(energy)
+    slopes = [(plain(x + 1e-7 * dx) - plain(x - 1e-7 * dx)) / 2e-7 for x, dx in zip(clips, direction, strict=True)]
+    forwards = jax.jit(lambda: jax.jvp(jax.vmap(energy), (clips,), (direction,))[1])()
+    backwards = (jax.jit(jax.vmap(jax.grad(energy)))(clips) * direction).sum(1)
+    assert_allclose(forwards, slopes, rtol=1e-5)
+    assert_allclose(backwards, forwards, rtol=1e-9)
 
-
-def test_refinement_learns_and_resumes_from_a_checkpoint_to_the_same_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(refine, "ROUND", 20)
-    recipe = jaxhmm.LogMaxRecipe(passes=((1, 6),), steps=60, causal_steps=2, clips=2, clip_frames=96, baum_clips=6)
-    history, checkpoint = [], Checkpoint(tmp_path / "run", "this")
-    model = jaxhmm.train_logmax(SPEECH, [], recipe, progress=history.append)
-    held_out = list(mixtures(np.random.default_rng(9), SPEECH, [], 96 * 256, 40))
-    before, after = (
-        np.mean(
-            [refine._gradient(jax.tree.map(np.float32, m.offline), pair[None], causal=False)[0] for pair in held_out]
-        )
-        for m in (history[0].model, model)
-    )
-    assert after < before
-
-    checkpoint.write(history[1])
-    resume = checkpoint.read(refine.Refinement, lambda model: refine.OPTIMISER.init(model.offline))
-    jax.tree.map(np.testing.assert_array_equal, jaxhmm.train_logmax(SPEECH, [], recipe, resume=resume), model)
-
-    tuned = jaxhmm.train_logmax(SPEECH, [SPEECH[0][::-1]], recipe, start=model)
-    assert 0 < abs(tuned.offline.passes[0].means - model.offline.passes[0].means).max() < 0.5
+    bundled, adam = jaxhmm.load("logmax-16k"), optax.adam(1e-3)
+    assert {leaf.dtype for leaf in jax.tree.leaves(bundled)} == {np.dtype("float32")}
+    assert jax.eval_shape(lambda: adam.update(bundled, adam.init(bundled))[0]).passes == bundled.passes

@@ -30,6 +30,7 @@ def test_a_model_comes_back_whole(x64, tmp_path):
 def test_bundled_models_are_small_and_can_be_saved_again(name, tmp_path):
     jaxhmm.save(jaxhmm.load(name), tmp_path / "copy")
     assert_same(jaxhmm.load(tmp_path / "copy"), jaxhmm.load(name))
+    assert {type(leaf) for leaf in jax.tree.leaves(jaxhmm.load(tmp_path / "copy"))} == {np.ndarray}
     assert (tmp_path / "copy").stat().st_size < 10**6
 
 
@@ -69,6 +70,7 @@ def damaged(kind):
     whole = safetensors.numpy.save(tensors, metadata)
     return {
         "newer version": safetensors.numpy.save(tensors, metadata | {"version": "99"}),
+        "kind of model": safetensors.numpy.save(tensors, metadata | {"kind": "wavenet"}),
         "not written by jaxhmm": safetensors.numpy.save(tensors),
         "checksum": whole[:-7] + bytes([whole[-7] ^ 1]) + whole[-6:],
         "damaged": whole[:-40],
@@ -76,7 +78,9 @@ def damaged(kind):
     }[kind]
 
 
-@pytest.mark.parametrize("cause", ["newer version", "not written by jaxhmm", "checksum", "damaged", "not a model file"])
+@pytest.mark.parametrize(
+    "cause", ["newer version", "kind of model", "not written by jaxhmm", "checksum", "damaged", "not a model file"]
+)
 def test_a_bad_file_gets_one_line_and_no_output(cause, tmp_path):
     (tmp_path / "model").write_bytes(damaged(cause))
     assert_refused(

@@ -2,10 +2,11 @@ import io
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 import soundfile
-from helpers import agreement_db, noisy_clip
+from helpers import agreement_db, counting_traces, noisy_clip
 
 import jaxhmm
 
@@ -52,7 +53,11 @@ def test_integers_levels_and_limits():
     integers = streamed(np.rint(NOISY * 2.0**31).astype(np.int32), 16000, [1, 5000])
     assert integers.dtype == np.int32
     assert agreement_db(expected, integers / 2**31) > 60
-    assert agreement_db(expected, streamed(NOISY * 1e-4, 16000, []) * 1e4) > 60
+    for scale in (1e-4, 0.9e12 / abs(NOISY).max()):
+        assert agreement_db(expected, streamed(NOISY * scale, 16000, []) / scale) > 60
+    for scale in (2.0**15, 2.0**62):
+        assert agreement_db(expected, streamed(np.rint(NOISY * scale).astype(np.int64), 16000, []) / scale) > 55
+    assert np.isfinite(streamed(0.99e12 * np.sin(np.arange(99_999) / 9), 16000, [])).all()
     assert agreement_db(NOISY, streamed(NOISY, 16000, [], max_attenuation=0)) > 100
 
 
@@ -79,3 +84,42 @@ def test_loud_integers_are_limited_and_an_absurd_sample_is_refused():
     assert agreement_db(whole, streamed(loud, 16000, [300, 7001, 20_000])) > 80
     with pytest.raises(ValueError, match="scale the chunk down"):
         jaxhmm.Stream(16000).push(np.full(9, 1e20))
+
+
+def test_lists_empty_chunks_and_a_change_of_type():
+    pcm, live = np.rint(NOISY[:9000] * 2**15).astype(np.int16), jaxhmm.Stream(16000)
+    expected = streamed(pcm, 16000, [])
+    np.testing.assert_allclose(np.concatenate([live.push(pcm.tolist()), live.flush()]), expected, atol=1)
+    pieces = [live.push([]), live.push(pcm), live.push([])]
+    for other in (NOISY, pcm.astype(np.int32)):
+        with pytest.raises(ValueError, match="another scale"):
+            live.push(other)
+    np.testing.assert_array_equal(np.concatenate([*pieces, live.flush()]), expected)
+
+
+def test_a_sound_card_gets_as_many_samples_as_it_gives_and_never_waits_for_a_compilation():
+    stereo, live = np.multiply.outer(noisy_clip(44100)[1][:40_000], np.float32([1, 0.5])), jaxhmm.Stream(44100)
+    live.prepare(channels=2)
+    chunks = np.split(stereo, [1, 441, 441, 900, 30_000])
+    with counting_traces() as traces:
+        pieces = [live.process(chunk) for chunk in chunks]
+    assert traces == []
+    assert [piece.shape for piece in pieces] == [chunk.shape for chunk in chunks]
+    with pytest.raises(ValueError, match="fed by process"):
+        live.push(stereo)
+    silence, late = np.split(np.concatenate([*pieces, live.flush()]), [live.delay])
+    assert not silence.any()
+    assert agreement_db(streamed(stereo, 44100, []), late) > 80
+
+
+def test_the_pure_step_scans_and_maps():
+    model, clips = jaxhmm.load("logmax-16k"), NOISY[:10240].reshape(2, -1, 256)
+
+    def run(hops):
+        state = jaxhmm.streaming.init(model, 16000)
+        return jax.lax.scan(lambda state, hop: jaxhmm.streaming.step(model, state, hop), state, hops)[1].ravel()
+
+    for clip, found in zip(clips, jax.jit(jax.vmap(run))(clips), strict=True):
+        assert agreement_db(streamed(clip.ravel(), 16000, [])[:-512], found[512:]) > 80
+    with pytest.raises(ValueError, match="multiple of 256"):
+        jaxhmm.streaming.step(model, jaxhmm.streaming.State(None), NOISY[:300])

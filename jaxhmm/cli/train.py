@@ -59,8 +59,16 @@ def train(
     noise: Annotated[
         list[Path] | None, typer.Option(help=LOGMAX + "a file or folder of noise; may be repeated.")
     ] = None,
+    singing: Annotated[
+        list[Path] | None, typer.Option(help=LOGMAX + "a file or folder of clean singing to keep; may be repeated.")
+    ] = None,
+    music: Annotated[
+        list[Path] | None, typer.Option(help=LOGMAX + "a file or folder of clean music to keep; may be repeated.")
+    ] = None,
+    clips: Annotated[int | None, typer.Option(help=LOGMAX + "mixtures of 10 s in each step.")] = None,
     steps: Annotated[int | None, typer.Option(help=LOGMAX + "gradient steps for the offline form.")] = None,
     causal_steps: Annotated[int | None, typer.Option(help=LOGMAX + "gradient steps for the causal form.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help=LOGMAX + "the peak; --start takes 0.15 of it.")] = None,
     seed: Annotated[int | None, typer.Option(help=LOGMAX + "the seed of its mixtures.")] = None,
     start: Annotated[
         str | None, typer.Option(help="A model to continue from, or fine-tune: a file or a bundled name.")
@@ -79,21 +87,25 @@ def train(
     changes = {
         "states": states, "mixtures": mixtures, "order": order, "rate": rate, "frame_length": frame_length,
         "stages": stages, "density": density, "codewords": codewords, "max_iterations": max_iterations,
-        "steps": steps, "causal_steps": causal_steps, "seed": seed,
+        "steps": steps, "causal_steps": causal_steps, "clips": clips, "learning_rate": learning_rate,
+        "seed": seed,
     }  # fmt: skip
     settings, share = _adjusted(recipe, changes), parse_share(part)
     if noise and not isinstance(settings, LogMaxRecipe):
         raise ValueError("--noise applies to the recipe logmax-16k; a noise model is `train NOISE --recipe noise-16k`")
     if share.processes > 1 and isinstance(settings, LogMaxRecipe):
         raise ValueError("--part applies to the AR recipes; logmax-16k trains in one process")
+    if (singing or music) and not isinstance(settings, LogMaxRecipe):
+        raise ValueError("--singing and --music apply to the recipe logmax-16k")
     check_free(output, overwrite)
     if plot:
         from jaxhmm.cli import figures
 
         figures.check_image(plot, overwrite)
 
+    extras = {"noise": noise or [], "singing": singing or [], "music": music or []}
     share_one_heap()
     with joined(coordinator, share):
-        model, history = run_training(inputs, noise or [], output, settings, start, share)
+        model, history = run_training(inputs, extras, output, settings, start, share)
     if plot and share.rank == 0:
         figures.plot_training(model, history, plot)

@@ -17,7 +17,6 @@ from jaxhmm.io.checkpoints import Checkpoint
 from jaxhmm.io.models import encode, save
 from jaxhmm.io.reading import find_audio
 from jaxhmm.io.spool import Spool, utterances
-from jaxhmm.models.logmax import LogMaxHMM
 from jaxhmm.models.validation import Model
 from jaxhmm.training import loop
 from jaxhmm.training.recipes import LogMaxRecipe, Recipe
@@ -61,13 +60,18 @@ def _check_agreement(share: Share, *facts: object) -> None:
 
 
 def run_training(
-    speech: list[Path], noise: list[Path], output: Path, recipe: Recipe | LogMaxRecipe, start: str | None, share: Share
+    speech: list[Path],
+    extras: dict[str, list[Path]],
+    output: Path,
+    recipe: Recipe | LogMaxRecipe,
+    start: str | None,
+    share: Share,
 ) -> tuple[Model, History]:
-    """Train, or resume. Only the first process reports and writes."""
+    """Train, or resume, on the speech and any noise, singing and music. Only the first process reports and writes."""
     first = None if start is None else open_model(start)
-    if first is not None and isinstance(first, LogMaxHMM) != isinstance(recipe, LogMaxRecipe):
+    if first is not None and first.kind != recipe.kind:
         raise ValueError(f"{start} is not of the kind that this recipe trains; choose its --recipe")
-    files = [[path for given in group for path in find_audio(given)] for group in (speech, noise)]
+    files = [[path for given in group for path in find_audio(given)] for group in (speech, *extras.values())]
     if len(files[0]) < share.processes:
         raise ValueError(f"{share.processes} processes need at least as many files, not {len(files[0])}")
     contents = [[_file_digest(path) for path in group] for group in files]
@@ -76,10 +80,14 @@ def run_training(
 
     output.parent.mkdir(parents=True, exist_ok=True)
     store = partial(Spool, folder=output.parent)
-    audio, noises = (store(utterances(share.of(group), recipe.framing.rate)) for group in files)
-    minutes = sum_processes(np.array([sum(map(len, group)) / recipe.framing.rate / 60 for group in (audio, noises)]))
-    data = f"{len(files[0])} files, {minutes[0]:.1f} min"
-    data += f"; noise: {len(files[1])} files, {minutes[1]:.1f} min" if noise else ""
+    audio, *others = (store(utterances(share.of(group), recipe.framing.rate)) for group in files)
+    minutes = sum_processes(np.array([sum(map(len, group)) / recipe.framing.rate / 60 for group in (audio, *others)]))
+    labels = ["", *(f"{name}: " for name in extras)]
+    data = "; ".join(
+        f"{label}{len(group)} files, {length:.1f} min"
+        for label, group, length in zip(labels, files, minutes, strict=True)
+        if group
+    )
     note(f"training on {data}" + f", resuming from {checkpoint.path}" * checkpoint.path.exists())
 
     run: Any
@@ -87,7 +95,8 @@ def run_training(
         from jaxhmm.training.logmax import refine
 
         resume = checkpoint.read(refine.Refinement, lambda model: refine.OPTIMISER.init(model.offline))
-        run = partial(refine.train_logmax, audio, noises)
+        noise, singing, music = others
+        run = partial(refine.train_logmax, audio, noise, singing=singing, music=music)
     else:
         resume, run = checkpoint.read(loop.Progress), partial(loop.train, audio, store=store)
     _check_agreement(share, fingerprint, resume and resume[:2])

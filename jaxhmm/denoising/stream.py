@@ -1,154 +1,169 @@
-"""Live denoising: the causal log-max estimator, with its state carried from chunk to chunk."""
+"""Live denoising of chunks of any size and type: a buffer around `streaming.step`."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from jaxhmm import streaming
 from jaxhmm.denoising.methods import ModelSource, open_model
 from jaxhmm.denoising.samples import from_channels, full_scale, limited, peak, to_channels
-from jaxhmm.dsp import rates, stft
-from jaxhmm.dsp.observation import observe
-from jaxhmm.estimators.logmax.inference import infer
-from jaxhmm.estimators.logmax.timeline import CausalTimeline
-from jaxhmm.estimators.pipeline import limit_attenuation
 from jaxhmm.forks import fork_guard
 from jaxhmm.io.reading import Chunk
-from jaxhmm.limits import check_attenuation, check_rate
-from jaxhmm.models.logmax import FRAMING, LogMaxHMM, Passes, Tuning, untrained
+from jaxhmm.limits import DEFAULT_ATTENUATION, check_attenuation, check_rate
 
-HOPS_AT_ONCE = 32  # a large chunk goes through in steps of this many hops, and the rest one at a time
-LARGEST_SAMPLE = 1e12  # a stream cannot be rescaled by its peak, and float32 must hold its powers
-DELAY_HOPS = 2  # one for the overlap, one for the look-ahead
-
-
-class _Carry(NamedTuple):
-    last_hop: Float[Array, "hop channel"]
-    unsettled: Float[Array, "channel 1 bin 2"]  # the spectrum, real and imaginary, that waits for its filter
-    settled: Float[Array, "channel 1 bin 2"]  # the filtered spectrum that waits for its overlap
-    timeline: list[Array] | None
-
-
-def _advance(tuning: Tuning, carry: _Carry, hops: Array, limit: Array, rate: int) -> tuple[_Carry, Array]:
-    """Take whole hops, and return as many, `DELAY_HOPS` late."""
-    framing, timeline = FRAMING.at_rate(rate), CausalTimeline(carry.timeline)
-    spectra, power = observe(jnp.concatenate([carry.last_hop, hops]), FRAMING, rate)
-    filters = infer(timeline, tuning, power[1:-1] * rates.covered_bins(framing, FRAMING)).filters
-    waiting = jnp.concatenate([carry.unsettled, jnp.stack([spectra.real, spectra.imag], axis=-1)[:, 1:-1]], axis=1)
-    gains = rates.to_recording_filter(limit_attenuation(filters, limit), framing, FRAMING)
-    filtered = jnp.concatenate([carry.settled, waiting[:, :-1] * gains[..., None]], axis=1)
-    clean = stft.synthesise(jax.lax.complex(filtered[..., 0], filtered[..., 1]), framing, len(hops))
-    return _Carry(hops[-framing.hop :], waiting[:, -1:], filtered[:, -1:], timeline.carried), clean.T
+HOPS_AT_ONCE = 32  # `push` sends a large chunk through in steps of this many hops, and the rest one at a time
+# A stream cannot be rescaled by its peak, so a fixed power of two keeps its powers within float32.
+LARGEST_SAMPLE = 1e12
+SCALE, INT64_SCALE = 2.0**-4, 2.0**-27
 
 
 class _Program(NamedTuple):
-    at_rest: Float[Array, " carry"]
-    step: Callable[..., tuple[Array, Array]]  # (carry, hops, limit) -> (carry, clean hops)
+    at_rest: Float[Array, " state"]
+    step: Callable[[Array, Chunk, np.float32], tuple[Array, Array]]
 
 
 @lru_cache(maxsize=16)
-def _program(layout: Passes, parameters: tuple[bytes, ...], rate: int, channels: int) -> _Program:
-    """Compile the parameters in, and pack the carry in one array: a step is short, so each argument counts."""
-    templates, structure = jax.tree.flatten(untrained(layout))
-    leaves = (np.frombuffer(raw, np.float32).reshape(t.shape) for raw, t in zip(parameters, templates, strict=True))
-    advance, framing = partial(_advance, jax.tree.unflatten(structure, leaves), rate=rate), FRAMING.at_rate(rate)
-    hop = jnp.zeros((framing.hop, channels), jnp.float32)
-    spectrum = jnp.zeros((channels, 1, framing.num_bins, 2), jnp.float32)
-    shapes, tree = jax.tree.flatten(jax.eval_shape(advance, _Carry(hop, spectrum, spectrum, None), hop, 0.0)[0])
-    edges = np.cumsum([shape.size for shape in shapes])
+def _program(
+    structure: Any, parameters: tuple[tuple[bytes, tuple[int, ...]], ...], rate: int, channels: int
+) -> _Program:
+    """Compile the parameters in, and pack the state in one array: a step is short, so each argument counts."""
+    model = structure.unflatten(np.frombuffer(raw, np.float32).reshape(shape) for raw, shape in parameters)
+    shapes = jax.eval_shape(lambda: streaming.init(model, rate, channels))
 
     @jax.jit
     def step(packed: Array, hops: Array, limit: Array) -> tuple[Array, Array]:
-        parts = (part.reshape(like.shape) for part, like in zip(jnp.split(packed, edges[:-1]), shapes, strict=True))
-        carry, clean = advance(jax.tree.unflatten(tree, parts), hops, limit)
-        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(carry)]), clean
+        _, unpack = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
+        state, clean = streaming.step(model, unpack(packed), hops, limit)
+        return ravel_pytree(state)[0], clean
 
-    return _Program(jax.device_put(np.zeros(edges[-1], np.float32)), step)
+    return _Program(jax.device_put(np.zeros(sum(leaf.size for leaf in jax.tree.leaves(shapes)), np.float32)), step)
 
 
 class Stream:
     """Denoise audio as it arrives, in chunks of any size.
 
-    Everything that `push` and `flush` return, joined, lines up with the input sample for sample, and does not
-    depend on how the input was cut. A sample is held back for at most `delay` samples, or 48 ms.
+    `push` returns each sample as soon as it is ready: all that it and `flush` return, joined, lines up with the input.
+    `process` returns as many samples as it is given, `delay` samples late, as a sound card needs. Neither depends on
+    how the input was cut. Chunks are floats at any scale or integer PCM, and come back in the same type.
 
     Args:
         rate: The sampling rate in Hz.
         model: A log-max model, a bundled name or a path.
-        max_attenuation: The most, in dB, by which any frequency is lowered at any time.
+        max_attenuation: The most, in dB, by which any frequency is lowered at any time. None lifts the limit.
+
+    Attributes:
+        delay: The most samples for which one is held back: 48 ms.
+
+    >>> live = Stream(16000)
+    >>> len(live.push(np.ones(1000))), len(live.flush())
+    (256, 744)
     """
 
     @fork_guard
-    def __init__(self, rate: int, *, model: ModelSource = "logmax-16k", max_attenuation: float | None = None) -> None:
-        speech = open_model(model)
-        if not isinstance(speech, LogMaxHMM):
-            raise ValueError(
-                'a stream needs a log-max model, such as "logmax-16k"; for an AR model use denoise(..., causal=True)'
-            )
+    def __init__(
+        self, rate: int, *, model: ModelSource = "logmax-16k", max_attenuation: float | None = DEFAULT_ATTENUATION
+    ) -> None:
+        speech = streaming.require_logmax(open_model(model))
+        leaves, structure = jax.tree.flatten(speech)
+        self._model = structure, tuple((np.asarray(leaf, np.float32).tobytes(), np.shape(leaf)) for leaf in leaves)
+        self._limit = jax.device_put(np.float32(check_attenuation(max_attenuation)))
         self.rate = check_rate(rate)
-        self._model = (
-            speech.passes,
-            tuple(np.asarray(leaf, np.float32).tobytes() for leaf in jax.tree.leaves(speech.causal)),
-        )
-        self._limit = jnp.float32(check_attenuation(max_attenuation))
-        self._hop = FRAMING.at_rate(self.rate).hop
-        self.delay = (DELAY_HOPS + 1) * self._hop - 1
+        self._hop = speech.framing.at_rate(self.rate).hop
+        self.delay = (streaming.DELAY_HOPS + 1) * self._hop - 1
         self._reset()
 
     def _reset(self) -> None:
-        self._carry: Array | None = None
-        self._pending: Chunk = np.empty((0, 1), np.float32)
+        self._state: Array | None = None
         self._like = np.empty(0, np.float32)  # the layout and type of the chunks
-        self._to_drop, self._owed = DELAY_HOPS * self._hop, 0
+        self._late: np.ndarray | None = None  # what `process` has yet to return
+        self._to_drop, self._owed = streaming.DELAY_HOPS * self._hop, 0
+
+    @fork_guard
+    def prepare(self, channels: int = 1) -> None:
+        """Compile now for so many `channels`, which takes seconds, so that `process` never has to."""
+        at_rest, step = _program(*self._model, self.rate, channels)
+        jax.block_until_ready(step(at_rest, np.zeros((self._hop, channels), np.float32), self._limit))
 
     @fork_guard
     def push(self, chunk: ArrayLike) -> np.ndarray:
-        """Take (samples,) or (samples, channels), and return the samples that are ready, which may be none."""
+        """Take a `chunk` of (samples,) or (samples, channels). Return the samples that are ready, which may be none."""
+        if self._late is not None:
+            raise ValueError("this stream is being fed by process; flush it before using push")
+        return self._take(np.asarray(chunk), HOPS_AT_ONCE)
+
+    @fork_guard
+    def process(self, chunk: ArrayLike) -> np.ndarray:
+        """Take a `chunk`, and return as many samples. The output opens with `delay` samples of silence."""
         chunk = np.asarray(chunk)
-        samples = to_channels(chunk)
-        if scale := full_scale(chunk.dtype):
-            samples = samples / scale
-        if peak(samples, "chunk") > LARGEST_SAMPLE:
-            raise ValueError(f"a stream takes samples of up to {LARGEST_SAMPLE:g}; scale the chunk down")
-        if self._carry is not None and chunk.shape[1:] != self._like.shape[1:]:
-            raise ValueError(
-                f"this stream's chunks have shape (samples,) + {self._like.shape[1:]}, but this one has {chunk.shape}"
-            )
-        self._like = chunk[:0].copy()
+        if self._late is None and self._state is not None:
+            raise ValueError("this stream is being fed by push; flush it before using process")
+        ready = self._take(chunk, 1)
         if len(chunk) == 0:
-            return self._like
-        if self._carry is None:
-            self._carry, self._step = _program(*self._model, self.rate, samples.shape[1])
-            self._pending = samples[:0]
-        self._owed += len(samples)
-        return self._run(samples)
+            return ready
+        if self._late is None:
+            self._late = from_channels(np.zeros((self.delay, *chunk.shape[1:])), chunk.dtype)
+        ready, self._late = np.split(np.concatenate([self._late, ready], dtype=chunk.dtype), [len(chunk)])
+        return ready
 
     @fork_guard
     def flush(self) -> np.ndarray:
         """Return the samples held back, and start afresh."""
         rest = self._like
-        if self._carry is not None:
-            rest = self._run(np.zeros((self.delay, self._pending.shape[1]), np.float32))
+        if self._state is not None:
+            rest = self._run(np.zeros((self.delay, self._pending.shape[1]), np.float32), 1)
+            rest = rest if self._late is None else np.concatenate([self._late, rest])
         self._reset()
         return rest
 
-    def _run(self, samples: Chunk) -> np.ndarray:
+    def _take(self, chunk: np.ndarray, most_hops: int) -> np.ndarray:
+        samples = to_channels(chunk)
+        if len(chunk) == 0:
+            self._like = chunk.copy() if self._state is None else self._like
+            return self._like
+        if peak(samples, "chunk") > LARGEST_SAMPLE and chunk.dtype.kind == "f":
+            raise ValueError(f"a stream takes samples of up to {LARGEST_SAMPLE:g}; scale the chunk down")
+        if self._state is None:
+            self._state, self._step = _program(*self._model, self.rate, samples.shape[1])
+            self._pending: Chunk = samples[:0]
+            self._scale = INT64_SCALE if (full_scale(chunk.dtype) or 0) > LARGEST_SAMPLE else SCALE
+        else:
+            self._check_alike(chunk)
+        self._like, self._owed = chunk[:0].copy(), self._owed + len(samples)
+        return self._run(samples * self._scale, most_hops)
+
+    def _check_alike(self, chunk: np.ndarray) -> None:
+        if chunk.shape[1:] != self._like.shape[1:]:
+            raise ValueError(
+                f"this stream's chunks have shape (samples,) + {self._like.shape[1:]}, but this one has {chunk.shape}"
+            )
+        if chunk.dtype != self._like.dtype and (full_scale(chunk.dtype) or full_scale(self._like.dtype)):
+            raise ValueError(
+                f"this stream's chunks are {self._like.dtype}, but this one is {chunk.dtype}, which may be on another "
+                "scale; convert it, or flush the stream first"
+            )
+
+    def _run(self, samples: Chunk, most_hops: int) -> np.ndarray:
+        assert self._state is not None
         pending, pieces = np.concatenate([self._pending, samples], dtype=np.float32), [samples[:0]]
         while len(pending) >= self._hop:
-            size = self._hop * (HOPS_AT_ONCE if len(pending) >= HOPS_AT_ONCE * self._hop else 1)
-            self._carry, clean = self._step(self._carry, pending[:size], self._limit)
+            size = self._hop * (most_hops if len(pending) >= most_hops * self._hop else 1)
+            self._state, clean = self._step(self._state, pending[:size], self._limit)
             pieces.append(np.asarray(clean))
             pending = pending[size:]
-        self._pending, joined = pending.copy(), np.concatenate(pieces)
-        if scale := full_scale(self._like.dtype):
+        self._pending, joined = pending.copy(), np.concatenate(pieces) / self._scale
+        if not np.isfinite(joined).all():
+            raise ValueError("the model gave NaN or infinite samples; its values are not those of a trained model")
+        if ceiling := full_scale(self._like.dtype):
             # Hop by hop, so that the chunking leaves no mark.
             hops = np.split(joined, range(self._hop, len(joined), self._hop))
-            joined = scale * np.concatenate([limited(hop, 1.0, self.rate) for hop in hops])
+            joined = np.concatenate([limited(hop, ceiling, self.rate) for hop in hops])
         ready = joined[self._to_drop :][: self._owed]
         self._to_drop, self._owed = max(self._to_drop - len(joined), 0), self._owed - len(ready)
         return from_channels(ready, self._like.dtype).reshape(-1, *self._like.shape[1:])

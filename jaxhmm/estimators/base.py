@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Complex, Float, Int
 
 WIDEBAND_RATE = 11_025  # from here up, the extra band of ar-16k is worth having
 
@@ -25,6 +25,8 @@ class Recording:
         level: The active RMS of the speech, or None if it was neither given nor measured.
         clean: [time, bin]. The power of the clean speech, if `enhance` was given it.
         causal: Whether the filter of a frame must not depend on later frames.
+        spectra: [channel, time, recording_bin]. The complex spectra, up to half the recording's rate.
+        rate: The recording's rate in Hz, or None if it is the model's.
 
     >>> Recording(np.array([[0.0, 0.0], [2.0, 1.0]]), np.array([True, True])).sounding
     array([False,  True])
@@ -35,6 +37,8 @@ class Recording:
     level: ArrayLike | None = None
     clean: Float[Array, "time bin"] | None = None
     causal: bool = False
+    spectra: Complex[Array, "channel time recording_bin"] | None = None
+    rate: int | None = None
 
     @property
     def sounding(self) -> Bool[Array, " time"]:
@@ -53,6 +57,7 @@ class Iterate(NamedTuple):
         noise_posteriors: [time, noise_state]. The posterior of each noise state.
         noise_track: [time, bin]. The power of the noise.
         pitch_posteriors: [time, pitch]. The posterior of each pitch.
+        channel_filters: [channel, time, recording_bin]. If given, these are applied in place of `filters`.
 
     >>> Iterate(np.ones((10, 257))).weights is None
     True
@@ -65,6 +70,7 @@ class Iterate(NamedTuple):
     noise_posteriors: Float[Array, "time noise_state"] | None = None
     noise_track: Float[Array, "time bin"] | None = None
     pitch_posteriors: Float[Array, "time pitch"] | None = None
+    channel_filters: Float[Array, "channel time recording_bin"] | None = None
 
 
 class Estimate(NamedTuple):

@@ -11,8 +11,11 @@ from jaxtyping import Array, Float, Int
 from jaxhmm.dsp import rates, stft
 from jaxhmm.dsp.observation import observe
 from jaxhmm.estimators.base import Estimate, Estimator, Iterate, Recording
+from jaxhmm.estimators.logmax.offset import find_offset
+from jaxhmm.estimators.logmax.timeline import CausalTimeline, Timeline
 from jaxhmm.estimators.methods import Method, as_estimator, check_model, methods_for
 from jaxhmm.forks import fork_guard
+from jaxhmm.limits import check_layout
 from jaxhmm.models.arhmm import ARHMM, check_shapes
 from jaxhmm.models.validation import Model
 from jaxhmm.numerics import as_float
@@ -21,23 +24,50 @@ from jaxhmm.numerics import as_float
 class Enhanced(NamedTuple):
     """A clean waveform and how it was reached. Frame t is centred on sample `t * hop`.
 
-    A field that an estimator does not have is None. Posteriors are 0 in digital silence.
+    A field that an estimator does not have is None. Posteriors are 0 in digital silence. Where channels are inferred
+    apart, as by `LogMax`, each field but the waveform is their mean, weighted by their power in each frame.
+
+    Attributes:
+        waveform: The clean samples, in the shape of the noisy ones.
+        filters: [time, bin]. The gain on each bin, from 0 Hz to half the model's rate.
+        posteriors: [time, state]. The posteriors that built the filters.
+        mixture_posteriors: [time, state, mixture]. The same for each component.
+        iterations: How many were run.
+        objective: [iteration]. That of the estimate that entered each iteration, at the model's level.
+        gains: [time]. The speech's spectrum in frame t is `gains[t]` times the model's.
+        codewords: [time]. The codeword of each frame.
+        noise_posteriors: [time, noise_state]. The posteriors of a noise HMM.
+        noise_track: [time, bin]. The power of the noise, as the log-max estimator follows it.
+        pitch_posteriors: [time, pitch]. Over the 63 pitches of `models.logmax.PITCHES`, and then "unvoiced".
+
+    >>> Enhanced._fields[:3]
+    ('waveform', 'filters', 'posteriors')
     """
 
     waveform: Float[Array, "samples *channel"]
-    filters: Float[Array, "time bin"]  # from 0 Hz to half the model's rate
-    posteriors: Float[Array, "time state"] | None  # those that built the filters
+    filters: Float[Array, "time bin"]
+    posteriors: Float[Array, "time state"] | None
     mixture_posteriors: Float[Array, "time state mixture"] | None
     iterations: Int[Array, ""]
-    objective: Float[Array, " iteration"] | None  # of the estimate entering each iteration, at the model's level
-    gains: Float[Array, " time"] | None  # the speech's spectrum in frame t is gains[t] * S_j
+    objective: Float[Array, " iteration"] | None
+    gains: Float[Array, " time"] | None
     codewords: Int[Array, " time"] | None
     noise_posteriors: Float[Array, "time noise_state"] | None
-    noise_track: Float[Array, "time bin"] | None  # the power of the noise, as the log-max estimator follows it
-    pitch_posteriors: Float[Array, "time pitch"] | None  # over `models.logmax.PITCHES`, then unvoiced
+    noise_track: Float[Array, "time bin"] | None
+    pitch_posteriors: Float[Array, "time pitch"] | None
 
 
-def limit_attenuation(filters: Float[Array, "time bin"], decibels: ArrayLike | None) -> Float[Array, "time bin"]:
+def without_offset(
+    timeline: Timeline, speech: Model, samples: Float[Array, "samples *channel"], hop: int, limit: ArrayLike | None
+) -> Float[Array, "samples *channel"]:
+    """Take out any DC offset, if the model asks for that and the `limit` on attenuation allows any change."""
+    if not speech.removes_offset or len(samples) == 0:
+        return samples
+    offset = find_offset(timeline, samples.reshape(len(samples), -1), hop).reshape(samples.shape)
+    return samples - (offset if limit is None else jnp.where(jnp.asarray(limit) > 0, offset, 0))
+
+
+def limit_attenuation(filters: Float[Array, "*shape"], decibels: ArrayLike | None) -> Float[Array, "*shape"]:
     """Raise the filters to a floor."""
     return filters if decibels is None else jnp.maximum(filters, 10 ** (-jnp.asarray(decibels, filters.dtype) / 20))
 
@@ -59,7 +89,7 @@ def enhance(
     Zeros at the end change nothing, so recordings of unequal length can be padded and batched.
 
     Args:
-        noisy: (samples,), or (samples, channels) with one filter for all channels.
+        noisy: (samples,) or (samples, channels). The AR methods give all channels one filter.
         speech: The speech model.
         noise: A model of the noise at its level in `noisy`, with the speech model's framing.
             The log-max estimator and the causal forms need none.
@@ -67,7 +97,13 @@ def enhance(
         level: The speech's active RMS in `noisy`. By default it is estimated.
         clean: The clean waveform, which only the bounds use.
         rate: The rate of `noisy`, if it is not the model's.
-        max_attenuation: The most, in dB, by which any bin is lowered.
+        max_attenuation: The most, in dB, by which any bin is lowered. By default there is no limit.
+
+    >>> import jaxhmm
+    >>> noisy, sample = jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5)
+    >>> speech = jaxhmm.load("ar-16k")
+    >>> enhance(noisy, speech, jaxhmm.fit_noise(sample, speech.framing)).posteriors.shape
+    (375, 8)
     """
     if not isinstance(speech, Model):
         raise TypeError(f"speech must be a model, not {speech!r}; jaxhmm.load opens one by name or path")
@@ -117,15 +153,18 @@ def _enhance(
     noisy, clean, speech, noise = jax.tree.map(lambda leaf: leaf.astype(dtype), (noisy, clean, speech, noise))
     framing, at_rate = speech.framing, speech.framing.at_rate(rate)
 
-    spectra, power = observe(noisy, framing, rate)
+    check_layout(noisy.shape)
+    timeline = CausalTimeline() if estimator.causal else Timeline()
+    spectra, power = observe(without_offset(timeline, speech, noisy, at_rate.hop, max_attenuation), framing, rate)
     clean_power = None if clean is None else observe(clean, framing, rate)[1]
-    recording = Recording(power, rates.covered_bins(at_rate, framing), level, clean_power)
+    recording = Recording(power, rates.covered_bins(at_rate, framing), level, clean_power, spectra=spectra, rate=rate)
     final, iterations, objective = _estimate(estimator, recording, speech, noise)
 
     filters = limit_attenuation(final.filters, max_attenuation)
-    channels = stft.synthesise(
-        spectra * rates.to_recording_filter(filters, at_rate, framing), at_rate, jnp.shape(noisy)[0]
-    )
+    gains = final.channel_filters
+    gains = rates.to_recording_filter(final.filters, at_rate, framing)[None] if gains is None else gains
+    gains = limit_attenuation(gains, max_attenuation)
+    channels = stft.synthesise(spectra * gains, at_rate, len(noisy))
     return Enhanced(
         waveform=channels.T.reshape(jnp.shape(noisy)),
         filters=filters,

@@ -11,7 +11,8 @@ import safetensors
 import safetensors.numpy
 
 from jaxhmm.io.atomic import replacing
-from jaxhmm.io.models import decode, encode, filled_like, named_leaves
+from jaxhmm.io.models import decode, encode
+from jaxhmm.models.leaves import filled_like, named_leaves
 
 OPTIMISER = "optimiser."
 

@@ -17,11 +17,9 @@ import safetensors.numpy
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.io.atomic import replacing
 from jaxhmm.limits import MAX_MODEL_BYTES
-from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.logmax import LogMaxHMM, untrained
-from jaxhmm.models.validation import Model, validate
+from jaxhmm.models.validation import KINDS, Model, validate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATA = Path(__file__).parent.parent / "data"
 BUNDLED = ("ar-8k", "ar-16k", "logmax-16k")
 
@@ -34,7 +32,19 @@ class ModelFile(NamedTuple):
 
 
 def save(model: Model, path: str | os.PathLike[str], provenance: Mapping[str, Any] | None = None) -> None:
-    """Write a valid model, replacing any file at `path`. `provenance` is anything that JSON can hold."""
+    """Check a model, and write it to a file that `load` opens.
+
+    Args:
+        model: An `ARHMM` or a `LogMaxHMM`.
+        path: Where to write it. A file that is there is replaced.
+        provenance: Notes on where it came from, as anything that JSON can hold. `jaxhmm info` prints them.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(load("ar-8k"), f"{folder}/copy.safetensors", {"note": "unchanged"})
+    ...     load(f"{folder}/copy.safetensors").num_states
+    5
+    """
     validate(model)
     with replacing(Path(path)) as partial:
         partial.write_bytes(safetensors.numpy.save(*encode(model, provenance or {})))
@@ -42,14 +52,13 @@ def save(model: Model, path: str | os.PathLike[str], provenance: Mapping[str, An
 
 def encode(model: Model, provenance: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """Split a model into a file's tensors and metadata."""
-    tensors = {name: np.array(leaf, order="C") for name, leaf in named_leaves(model).items()}
-    settings = {"passes": model.passes} if isinstance(model, LogMaxHMM) else {"gain_normalised": model.gain_normalised}
+    tensors = {name: np.array(leaf, order="C") for name, leaf in model.arrays.items()}
     metadata = {
         "format": "jaxhmm",
         "version": str(FORMAT_VERSION),
-        "kind": "logmax" if isinstance(model, LogMaxHMM) else "arhmm",
+        "kind": model.kind,
         "framing": json.dumps(dataclasses.asdict(model.framing)),
-        "settings": json.dumps(settings),
+        "settings": json.dumps(model.settings),
         "provenance": json.dumps(dict(provenance)),
         "checksum": _checksum(tensors),
     }
@@ -57,15 +66,25 @@ def encode(model: Model, provenance: Mapping[str, Any]) -> tuple[dict[str, np.nd
 
 
 def load(name: str | os.PathLike[str]) -> Any:
-    """Open a bundled model by name, or a model file, as an `ARHMM` or a `LogMaxHMM`."""
+    """Open a bundled model by name, or a model file, as an `ARHMM` or a `LogMaxHMM`.
+
+    Its arrays are NumPy's, so loading does not start JAX, and a process can still fork afterwards.
+
+    Args:
+        name: "logmax-16k", "ar-8k", "ar-16k", or the path of a model file.
+
+    >>> load("ar-16k").coefficients.shape
+    (8, 12, 13)
+    """
     return _bundled(name) if name in BUNDLED else read_model_file(name).model
 
 
 @cache
 def _bundled(name: str) -> Model:
-    # The first call may come inside a caller's jit, and no tracer may be cached.
-    with jax.core.eval_context():
-        return read_model_file(name).model
+    model = read_model_file(name).model
+    for leaf in jax.tree.leaves(model):
+        leaf.flags.writeable = False  # every caller shares it
+    return model
 
 
 def read_model_file(name: str | os.PathLike[str]) -> ModelFile:
@@ -96,27 +115,12 @@ def decode(metadata: dict[str, str], tensors: dict[str, Any]) -> ModelFile:
     if metadata["checksum"] != _checksum(tensors):
         raise ValueError("its parameters do not match their checksum")
     framing, settings = Framing(**json.loads(metadata["framing"])), json.loads(metadata["settings"])
-    model: Model
-    if metadata["kind"] == "logmax":
-        tuning = untrained(tuple(map(tuple, settings["passes"])))
-        model = filled_like(LogMaxHMM(tuning, tuning, framing), tensors)
-    else:
-        model = ARHMM(**tensors, framing=framing, gain_normalised=bool(settings["gain_normalised"]))
+    if metadata["kind"] not in KINDS:
+        raise ValueError(f"its kind of model, {metadata['kind']!r}, is not one of {', '.join(KINDS)}")
+    model = KINDS[metadata["kind"]].from_arrays(tensors, framing, settings, int(metadata["version"]))
     validate(model)
-    return ModelFile(jax.device_put(model), dict(json.loads(metadata["provenance"])))
+    return ModelFile(model, dict(json.loads(metadata["provenance"])))
 
 
 def _checksum(tensors: dict[str, np.ndarray]) -> str:
     return f"{zlib.crc32(b''.join(tensors[name].tobytes() for name in sorted(tensors))):08x}"
-
-
-def named_leaves(tree: Any) -> dict[str, Any]:
-    """Name each array of a pytree by its path, as in "offline.passes.0.means"."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def filled_like(tree: Any, tensors: Mapping[str, Any]) -> Any:
-    """Invert `named_leaves`."""
-    return jax.tree.unflatten(jax.tree.structure(tree), [tensors[name] for name in named_leaves(tree)])

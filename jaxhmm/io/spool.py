@@ -1,6 +1,7 @@
 """Training data on disk, so that memory does not grow with the corpus. The files are nameless and vanish."""
 
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -21,6 +22,7 @@ class Spool(Sequence[Item], Generic[Item]):
 
     def __init__(self, items: Iterable[Item], folder: Path | None = None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._reading = threading.Lock()
         self._held: list[Item] = []
         self._spilled: list[tuple[int, Any]] = []
         size = 0
@@ -44,8 +46,9 @@ class Spool(Sequence[Item], Generic[Item]):
         if index < len(self._held):
             return self._held[index]
         offset, structure = self._spilled[index - len(self._held)]
-        self._file.seek(offset)
-        return structure.unflatten([np.load(self._file) for _ in range(structure.num_leaves)])
+        with self._reading:
+            self._file.seek(offset)
+            return structure.unflatten([np.load(self._file) for _ in range(structure.num_leaves)])
 
 
 def utterances(paths: Iterable[Path], rate: int) -> Iterator[np.ndarray]:

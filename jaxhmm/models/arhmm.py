@@ -1,8 +1,9 @@
 """The hidden Markov model whose states emit mixtures of Gaussian autoregressive frames."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxhmm import markov
 from jaxhmm.dsp import ar
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.limits import MAX_CODEWORDS, MAX_COMPONENTS, MAX_STATES
+from jaxhmm.models.leaves import check_finite, named_leaves
 from jaxhmm.numerics import matmul, safe_log, static
 
 
@@ -50,11 +52,33 @@ class ARHMM:
     codebook: Float[Array, "codeword codeword_lag"] | None = None
 
     kind: ClassVar[str] = "arhmm"
+    removes_offset: ClassVar[bool] = False  # its noise model takes in a DC offset
 
     @property
     def settings(self) -> dict[str, Any]:
         """What a model file must hold beside the arrays and the framing."""
         return {"gain_normalised": self.gain_normalised}
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a model file holds: each array by name."""
+        return {name: np.asarray(leaf) for name, leaf in named_leaves(self).items()}
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What `jaxhmm info` says of it."""
+        return {
+            "kind": "gain-normalised AR-HMM" if self.gain_normalised else "AR-HMM",
+            "size": f"{self.num_states} states x {self.num_mixtures} mixtures, order {self.order}",
+            "codewords": 0 if self.codebook is None else len(self.codebook),
+        }
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Mapping[str, Any], framing: Framing, settings: Mapping[str, Any], version: int
+    ) -> Self:
+        """Rebuild a model from the contents of a file of that format version."""
+        return cls(**arrays, framing=framing, gain_normalised=bool(settings["gain_normalised"]))
 
     @property
     def num_states(self) -> int:
@@ -87,6 +111,7 @@ class ARHMM:
     def validate(self) -> None:
         """Check shapes, size, finiteness, probabilities and stability, and raise an error that names what is wrong."""
         check_shapes(self)
+        check_finite(self)
         _check_values(jax.tree.map(np.asarray, self))
 
 
@@ -115,12 +140,17 @@ def check_shapes(model: ARHMM) -> None:
         raise ValueError(f"the codebook must have shape [codeword, lag], not {model.codebook.shape}")
 
 
-_is_stable = jax.jit(ar.is_stable)
+def _is_stable(filters: Float[np.ndarray, "*batch lag"]) -> bool:
+    """`ar.is_stable` in NumPy, since loading a model must not start JAX."""
+    while filters.shape[-1] > 1:
+        reflections = filters[..., -1:]
+        if (abs(reflections) >= 1).any():
+            return False
+        filters = ((filters - reflections * filters[..., ::-1]) / (1 - reflections**2))[..., :-1]
+    return True
 
 
 def _check_values(model: ARHMM) -> None:
-    if not all(leaf.dtype.kind in "fiu" and np.isfinite(leaf).all() for leaf in jax.tree.leaves(model)):
-        raise ValueError("the model holds NaN or infinite values")
     filters = [model.coefficients] + ([] if model.codebook is None else [model.codebook])
     if (
         model.num_states > MAX_STATES
@@ -141,7 +171,7 @@ def _check_values(model: ARHMM) -> None:
     for table in filters:
         if (table[..., 0] != 1).any():
             raise ValueError("the model's AR filters must each begin with 1")
-        if not np.all(_is_stable(table.astype(float))):
+        if not _is_stable(np.asarray(table, float)):
             raise ValueError("the model has an unstable AR filter")
 
 

@@ -11,47 +11,57 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxhmm.numerics import matmul
-from jaxhmm.short_axes import add_all
+from jaxhmm.devices import by_device
 
 OUTLIER = 1e-4  # the least that a band contributes
 BANDS_PER_LOG = 8  # OUTLIER to this power is still a normal float32
+LARGEST_EXPONENT = 40  # two such factors multiply to a finite float32
+
+ByBand = Float[Array, "time band"]
+Means = Float[Array, "state band"]
+Scores = Float[Array, "time state"]
 
 
-def _exponentials(observed: Array, means: Array) -> tuple[Array, Array]:
+def _exponentials(observed: ByBand, means: Means) -> tuple[ByBand, Means]:
     """States share their scales, so exp(mean - observed) splits into a frame term and a state term."""
-    return jnp.exp(-jnp.clip(observed, -40, 40)).T, jnp.exp(jnp.clip(means, -40, 40)).T
+    frames, states = (jnp.exp(jnp.clip(logs, -LARGEST_EXPONENT, LARGEST_EXPONENT)) for logs in (-observed, means))
+    return frames, states
 
 
-def _band_factor(frame_term: Array, state_term: Array, masking: Array) -> tuple[Array, Array]:
-    below = 1 / (1 + state_term[:, None] * frame_term)
-    return below, below * (1 - below + masking) + OUTLIER
+def _factor(frame_term: Array, state_term: Array, masking: Array) -> Array:
+    below = 1 / (1 + state_term * frame_term)
+    return below * (1 - below + masking) + OUTLIER
 
 
-@jax.custom_vjp
-def maximum_scores(
-    observed: Float[Array, "time band"], means: Float[Array, "state band"], masking: Float[Array, "time band"]
-) -> Float[Array, "time state"]:
-    """Sum `log F (1 - F + masking)` over bands, where `F = sigmoid(observed - means)`, both in units of s."""
-    factors = [_band_factor(*band)[1] for band in zip(*_exponentials(observed, means), masking.T, strict=True)]
-    groups = range(0, len(factors), BANDS_PER_LOG)
-    return add_all(jnp.log(math.prod(factors[start : start + BANDS_PER_LOG])) for start in groups).T
+@jax.checkpoint  # or a gradient would keep several [time, state, band] arrays
+def _plain(observed: ByBand, means: Means, masking: ByBand) -> Scores:
+    frames, states = _exponentials(observed, means)
+    return jnp.log(_factor(frames[:, None], states, masking[:, None])).sum(2)
 
 
-def _backward(inputs: tuple[Array, Array, Array], cotangent: Float[Array, "time state"]) -> tuple[Array, Array, Array]:
-    """One band at a time: automatic differentiation would keep several [time, state, band] arrays."""
+@jax.custom_jvp
+def _band_by_band(observed: ByBand, means: Means, masking: ByBand) -> Scores:
+    """On a CPU, written-out bands fuse into one loop that runs along time and takes few logs."""
+    frames, states = _exponentials(observed, means)
+    factors = list(map(_factor, frames.T, states.T[..., None], masking.T))
+    groups = (factors[start : start + BANDS_PER_LOG] for start in range(0, len(factors), BANDS_PER_LOG))
+    return jnp.transpose(sum(jnp.log(math.prod(group)) for group in groups))
+
+
+@_band_by_band.defjvp
+def _derivative(inputs: tuple[ByBand, Means, ByBand], changes: tuple[ByBand, Means, ByBand]) -> tuple[Scores, Scores]:
+    """Add up the bands in a loop, so that a gradient works on one [state, time] array at a time."""
     observed, means, masking = inputs
-    weights = cotangent.T
+    (frames, states), (d_frames, d_states) = jax.jvp(_exponentials, (observed, means), changes[:2])
 
-    def one_band(band: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        below, factor = _band_factor(*band)
-        by_masking = weights * below / factor
-        by_observed = by_masking * (1 - below) * (1 - 2 * below + band[2])
-        over_states, over_time = jnp.ones_like(band[1]), jnp.ones_like(band[0])
-        return (matmul(over_states, by_observed), -matmul(by_observed, over_time), matmul(over_states, by_masking))
+    @jax.checkpoint
+    def add_band(total: Array, band: tuple[tuple[Array, ...], tuple[Array, ...]]) -> tuple[Array, None]:
+        return total + jax.jvp(lambda *terms: jnp.log(_factor(*terms)), *band)[1], None
 
-    by_observed, by_means, by_masking = lax.map(one_band, (*_exponentials(observed, means), masking.T))
-    return by_observed.T * (abs(observed) < 40), by_means.T * (abs(means) < 40), by_masking.T
+    bands = (frames.T, states.T[..., None], masking.T), (d_frames.T, d_states.T[..., None], changes[2].T)
+    return _band_by_band(*inputs), lax.scan(add_band, jnp.zeros((len(means), len(observed)), frames.dtype), bands)[0].T
 
 
-maximum_scores.defvjp(lambda *inputs: (maximum_scores(*inputs), inputs), _backward)
+def maximum_scores(observed: ByBand, means: Means, masking: ByBand) -> Scores:
+    """Sum `log F (1 - F + masking)` over bands, where `F = sigmoid(observed - means)`, both in units of s."""
+    return by_device(observed, means, masking, cpu=_band_by_band, default=_plain)

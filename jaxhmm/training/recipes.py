@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, get_args
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.limits import MAX_CODEWORDS, MAX_COMPONENTS, MAX_STATES
 from jaxhmm.models import logmax
+from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.density import Density
 from jaxhmm.training.statistics import Algorithm
 
@@ -48,6 +49,8 @@ class Recipe:
     tolerance: float = 1e-5
     max_iterations: int = 300
 
+    kind: ClassVar[str] = ARHMM.kind
+
     def __post_init__(self) -> None:
         limits = {
             "states": (1 if self.quiet_db is None else 2, MAX_STATES),
@@ -81,6 +84,8 @@ class LogMaxRecipe:
         passes: For each pass, its regions of frequency and the states in each.
         steps, causal_steps: Gradient steps for the offline form, and then for the causal one.
         clips, clip_frames: The mixtures in a step, and their length.
+        pool: The sounds to keep, and the noises, that are made for every 100 steps to mix from.
+        keeping: The weight of the penalty on erased sound.
         baum_clips: Clean clips of 4 s for the first HMMs.
         learning_rate: The peak, for the offline form.
         causal_share, fine_tuning: The share of it for the causal form, and when a model is given to start from.
@@ -90,7 +95,9 @@ class LogMaxRecipe:
     steps: int = 16_000
     causal_steps: int = 4_000
     clips: int = 6
-    clip_frames: int = 320
+    clip_frames: int = 640
+    pool: int = 160
+    keeping: float = 4.0
     baum_clips: int = 200
     learning_rate: float = 0.028
     causal_share: float = 0.6
@@ -98,11 +105,14 @@ class LogMaxRecipe:
     seed: int = 0
 
     framing: ClassVar[Framing] = logmax.FRAMING
+    kind: ClassVar[str] = logmax.LogMaxHMM.kind
 
     def __post_init__(self) -> None:
         logmax.check_passes(self.passes)
         if min(self.steps, self.causal_steps, self.seed) < 0:
             raise ValueError("steps and the seed must not be negative")
+        if min(self.clips, self.pool, self.baum_clips) < 1 or self.clip_frames < 32:
+            raise ValueError("clips, pool and baum_clips must be at least 1, and clip_frames at least 32")
 
 
 RECIPES: dict[str, Any] = {

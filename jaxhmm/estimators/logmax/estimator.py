@@ -1,46 +1,95 @@
-"""The log-max estimator, as the pipeline calls it."""
+"""The log-max estimator, as the pipeline and the stream call it."""
 
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float
 
+from jaxhmm.dsp import rates
+from jaxhmm.dsp.framing import Framing
 from jaxhmm.estimators.base import Context, Estimate, Estimator, Iterate, Measurement, Recording
-from jaxhmm.estimators.logmax.inference import infer, spread_to_bins
+from jaxhmm.estimators.logmax.channels import Gains, link_channels
+from jaxhmm.estimators.logmax.features import SILENCE, spread_to_bins
+from jaxhmm.estimators.logmax.inference import Inference, infer
 from jaxhmm.estimators.logmax.timeline import GRID, CausalTimeline, Timeline
+from jaxhmm.estimators.logmax.top import top_filter
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.logmax import LogMaxHMM, Tuning
+from jaxhmm.models.logmax import BINS, FRAMING, LogMaxHMM, Tuning
 from jaxhmm.models.noise import require_steady
 
 MARGIN = 256  # frames after which a running mean has forgotten where it began
 
+Spectra = Complex[Array, "channel time recording_bin"]
+
+
+def infer_channels(
+    timeline: Timeline, tuning: Tuning, spectra: Spectra, framing: Framing, noise_psd: Array | None = None
+) -> tuple[Gains, Inference]:
+    """Return the gains of the settled frames, for spectra cut by `framing`, and what was inferred in each channel."""
+    covered = rates.covered_bins(framing, FRAMING)
+
+    def one_channel(timeline: Timeline, own: Complex[Array, "time recording_bin"]) -> tuple[Array, Inference]:
+        power = rates.to_model_power(own[None], framing, FRAMING) * covered
+        found = infer(timeline, tuning, power, None if noise_psd is None else noise_psd * covered)
+        if framing.num_bins <= BINS:
+            return found.filters[:, : framing.num_bins], found
+        top = top_filter(timeline.within("top"), (own.real**2 + own.imag**2) / framing.length**2, found.filters)
+        return jnp.hstack([found.filters, top]), found
+
+    gains, found = timeline.each_channel("channel", one_channel, spectra)
+    if len(spectra) > 1:
+        gains = link_channels(timeline, settled_spectra(timeline.within("link"), spectra), gains)
+    return gains, found
+
+
+def settled_spectra(timeline: Timeline, spectra: Spectra) -> Spectra:
+    """The frames whose gains are known. The state stays real, so that it can be packed in one array."""
+    real, imaginary = (
+        timeline.settled(name, getattr(spectra, name).swapaxes(0, 1)).swapaxes(0, 1) for name in ("real", "imag")
+    )
+    return jax.lax.complex(real, imaginary)
+
 
 def infer_recording(
-    tuning: Tuning, power: Float[Array, "time bin"], causal: bool, noise_psd: Array | None = None
+    tuning: Tuning, spectra: Spectra, framing: Framing, causal: bool, noise_psd: Float[Array, " bin"] | None = None
 ) -> Iterate:
     """Infer a whole recording, with each filter beside its own frame."""
-    sounding = power.any(1, keepdims=True)
     if causal:
         # One more, silent, frame settles the last filter.
-        late = infer(CausalTimeline(), tuning, jnp.pad(power, ((0, 1), (0, 0))), noise_psd)
-        found = jax.tree.map(lambda track: track[:-1], late)._replace(filters=late.filters[1:])
+        padded = jnp.pad(spectra, ((0, 0), (0, 1), (0, 0)))
+        gains, late = infer_channels(CausalTimeline(), tuning, padded, framing, noise_psd)
+        gains, found = (
+            gains[:, 1:],
+            jax.tree.map(lambda track: track[:, :-1], late)._replace(filters=late.filters[:, 1:]),
+        )
     else:
-        found = infer(Timeline(), tuning, power, noise_psd)
+        gains, found = infer_channels(Timeline(), tuning, spectra, framing, noise_psd)
+
+    # What is reported of several channels is their mean, weighted by each one's power in the frame.
+    power = (spectra.real**2 + spectra.imag**2).sum(2, keepdims=True) / framing.length**2
+    shares, sounding = (power + SILENCE) / (power + SILENCE).sum(0), power.any(0)
+    filters, posteriors, noise, pitch = (track[0] if len(spectra) == 1 else (shares * track).sum(0) for track in found)
     return Iterate(
-        found.filters,
-        weights=(sounding * found.posteriors)[..., None],
-        noise_track=sounding * jnp.exp(spread_to_bins(found.noise)),
-        pitch_posteriors=sounding * found.pitch_posteriors,
+        filters,
+        weights=(sounding * posteriors)[..., None],
+        noise_track=sounding * jnp.exp(spread_to_bins(noise)),
+        pitch_posteriors=sounding * pitch,
+        channel_filters=gains,
     )
 
 
 @dataclass(frozen=True)
 class LogMax(Estimator):
-    """Track the noise, the speaker's level, the pitch and the speech states together. It needs no noise model.
+    """The default denoiser. It follows the noise, the speaker's level, the pitch and the speech states together.
 
-    A steady noise model, if given, is a prior for the first estimate of the noise. The causal form looks one
-    frame ahead, and is what `Stream` runs.
+    It needs no noise model, but takes a steady one as a further cue. Each channel is inferred alone. The causal form
+    looks one frame ahead, and is what `Stream` runs.
+
+    >>> import jaxhmm
+    >>> noisy, _ = jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5)
+    >>> jaxhmm.enhance(noisy, jaxhmm.load("logmax-16k"), None, LogMax()).pitch_posteriors.shape
+    (188, 64)
     """
 
     model_type = LogMaxHMM
@@ -57,7 +106,8 @@ class LogMax(Estimator):
 
     def __call__(self, recording: Recording, speech: LogMaxHMM, noise: ARHMM | None) -> Estimate:
         require_steady(noise, "LogMax")
-        noise_psd = None if noise is None else noise.spectra[0, 0] * recording.covered
-        tuning = speech.causal if recording.causal else speech.offline
-        final = infer_recording(tuning, recording.power * recording.covered, recording.causal, noise_psd)
-        return Estimate(final, jnp.asarray(len(tuning.passes)), None)
+        assert recording.spectra is not None
+        noise_psd = None if noise is None else noise.spectra[0, 0]
+        tuning, framing = speech.causal if recording.causal else speech.offline, FRAMING.at_rate(recording.rate)
+        final = infer_recording(tuning, recording.spectra, framing, recording.causal, noise_psd)
+        return Estimate(final, len(tuning.passes))

@@ -1,132 +1,107 @@
-"""Inference in the log-max model. All levels are logs of band power, and only their differences matter."""
+"""Inference in the log-max model, from a recording's power to its filter. docs/logmax.md has the equations."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.nn import sigmoid
 from jaxtyping import Array, Float
 
-from jaxhmm.dsp.bands import to_bands, to_bins
+from jaxhmm.estimators.logmax.features import (
+    CUE_SCALE,
+    POSTERIOR_SCALE,
+    TRAIT_SCALE,
+    Bands,
+    Bins,
+    Features,
+    PerFrame,
+    average_to_bands,
+    low,
+    measure,
+    spread_to_bins,
+)
+from jaxhmm.estimators.logmax.pitch import Pitch, track_pitch
+from jaxhmm.estimators.logmax.scene import NoiseSample, Scene, guess_scene, reestimate_scene
 from jaxhmm.estimators.logmax.timeline import Timeline
-from jaxhmm.models.logmax import BANDS, BINS, PITCH_BINS, FilterWeights, FirstGuess, PitchChain, SpeechPass, Tuning
+from jaxhmm.models.logmax import Context, FilterWeights, SpeechPass, Tuning
 from jaxhmm.models.maximum import maximum_scores
 from jaxhmm.numerics import matmul
 
-Bands = Float[Array, "time band"]
-Bins = Float[Array, "time bin"]
-
-DYNAMIC_RANGE = 1e-7  # of a frame's bins, under its mean power
-SILENCE = 1e-30
-NOISE_SAMPLE_FRAMES = 20  # what a known noise spectrum is worth
-# Scales that give every parameter a similar effect per unit, so that one learning rate suits all.
-CUE_SCALE, TEMPLATE_SCALE, MIXING_SCALE, POSTERIOR_SCALE = 0.025, 0.1, 0.1, 8
-
-
-class Features(NamedTuple):
-    """What is measured of each frame."""
-
-    bands: Bands  # y, the log of each band's mean power
-    log_power: Bins
-    sounding: Float[Array, "time 1"]  # 0 in digital silence
-    valid: Float[Array, "time 1"]  # 0 there and beside it, where a frame is partly empty
+# The ranges to which cues are clipped, so that an extreme level is only a high one.
+EXCESS_RANGE, MARGIN_RANGE, NOVELTY_RANGE, SAMPLE_RANGE = (-2, 8), (-8, 8), (-4, 4), (-3, 5)
+MEAN_RIPPLE = -0.5  # of Gaussian noise
+LEAST_MASKING, LEAST_SPEECH_ODDS = 1e-3, 1e-6  # keep the log odds finite
+PRESENCE_SCALE = 4
+LOG_ODDS_WEIGHT, MARGIN_WEIGHT = 0.3, 0.2  # in the filter's logit, beside the learned terms
+CLEAN_SLOPE = 1.5  # how sharply a recording comes to count as clean, per unit of SNR
+TRAIT_PRIOR = 1  # frames
 
 
-class Scene(NamedTuple):
-    """The slowly varying unknowns."""
+class Evidence(NamedTuple):
+    """What every pass and the filter may look at, beside the scene."""
 
-    noise: Bands  # nu, the location of the noise's logistic density
-    spread: Bands  # tau, its scale
-    level: Bands  # g, the speaker's level and colour
+    features: Features
+    noise_ripple: Bins
+    pitch: Pitch
+    novelty: Bands  # how far each band stands above its own recent level
+    persistence: Bands  # how much of its ripple was there two frames ago
+    above_sample: Bands | None  # how far it stands above a sample of the noise
+    states: tuple[Float[Array, "time _"], ...] = ()  # the posteriors of the passes so far
+    traits: Float[Array, "time trait"] | None = None  # known after the first pass
+
+    def weigh(self, own: list[Bands], weights: Array, sample_weights: Array) -> Float[Array, "time output"]:
+        """A linear function of the caller's `own` cues and of the shared ones."""
+        traits = [] if self.traits is None else [self.traits]
+        cues = jnp.hstack([*own, self.pitch.voicing, *self.states, self.novelty, self.persistence, *traits])
+        total = matmul(cues, CUE_SCALE * weights)
+        return total if self.above_sample is None else total + matmul(self.above_sample, CUE_SCALE * sample_weights)
 
 
 class Speech(NamedTuple):
     """What a pass infers about the speech."""
 
-    posteriors: Float[Array, "time region*state"]
+    posteriors: Float[Array, "time region_state"]
     expected: Bands  # m, the posterior mean of its log power
     log_odds: Bands  # lambda, that it is the louder in a band
     presence: Bands  # rho, the same as a probability, corrected by state and voicing
 
 
 class Inference(NamedTuple):
+    """The filter, and what led to it."""
+
     filters: Bins  # of the timeline's settled frames
     posteriors: Float[Array, "time state"]
     noise: Bands
     pitch_posteriors: Float[Array, "time pitch"]
 
 
-def spread_to_bins(values: Bands) -> Bins:
-    return matmul(values, to_bins(BANDS, BINS))
+def _above(features: Features, level: Array, limits: tuple[int, int]) -> Bands:
+    return features.sounding * jnp.clip(features.bands - level, *limits)
 
 
-def average_to_bands(values: Bins) -> Bands:
-    return matmul(values, to_bands(BANDS, BINS))
+def gather_evidence(
+    timeline: Timeline, tuning: Tuning, features: Features, scene: Scene, quiet: Bands, sample: NoiseSample | None
+) -> Evidence:
+    """Track the pitch, and measure how each band changes from frame to frame."""
+    in_noise = quiet.mean(1, keepdims=True)
+    noise_ripple = timeline.mean("noise ripple", features.ripple, in_noise, tuning.first_guess.level_memory)
+    recent = timeline.mean("recent", features.bands, features.valid, tuning.context.novelty_memory, slow=False)
+    # Frames two apart share no samples, so noise does not persist.
+    ripple = low(features.ripple) - MEAN_RIPPLE * features.sounding
+    earlier = timeline.previous("ripple 2", timeline.previous("ripple 1", ripple))
+    return Evidence(
+        features,
+        noise_ripple,
+        track_pitch(timeline, tuning.pitch, features, scene.noise, noise_ripple),
+        novelty=_above(features, recent, NOVELTY_RANGE),
+        persistence=average_to_bands(ripple * earlier),
+        above_sample=None if sample is None else sample.sounding * _above(features, sample.bands, SAMPLE_RANGE),
+    )
 
 
-def measure(timeline: Timeline, power: Bins) -> Features:
-    """Take logs above a floor that is relative to the frame."""
-    bands = average_to_bands(power)
-    mean = bands.mean(1, keepdims=True)
-    floor, sounding = DYNAMIC_RANGE * mean + SILENCE, (mean > 0).astype(power.dtype)
-    valid = sounding * timeline.previous(sounding) * timeline.following(sounding)
-    return Features(jnp.log(bands + floor), jnp.log(power + floor), sounding, valid)
-
-
-def guess_scene(
-    timeline: Timeline, guess: FirstGuess, features: Features, known_noise: Float[Array, " band"] | None = None
-) -> tuple[Scene, Bands, Float[Array, "time 1"]]:
-    """Find the noise as the low mode of each band, and the level from what stands above it.
-
-    Also returns how likely each band is to hold noise alone, and the broadband log SNR.
-    """
-    power = timeline.mean(jnp.exp(features.bands), features.valid, guess.smoothing_memory, slow=False)
-    smoothed = jnp.log(power + SILENCE)
-    prior: dict[str, Any] = {} if known_noise is None else {"prior": known_noise, "prior_frames": NOISE_SAMPLE_FRAMES}
-    noise = timeline.mean(smoothed, features.valid, guess.noise_memories[0], **prior)
-    for memory, threshold in zip(guess.noise_memories[1:], guess.noise_thresholds, strict=True):
-        quiet = features.valid * sigmoid(2 * (threshold - smoothed + noise))
-        noise = timeline.mean(smoothed, quiet, memory, **prior)
-
-    noise_power = jnp.exp(noise)
-    excess = jnp.maximum(power - noise_power, 0.01 * power)
-    loudness = features.valid * jnp.sqrt(excess.mean(1, keepdims=True))
-    speech_power = timeline.mean(excess, loudness, guess.level_memory) + SILENCE
-    noise_level = jnp.log(noise_power.mean(1, keepdims=True))
-    level = jnp.maximum(jnp.log(speech_power.mean(1, keepdims=True)) + guess.level_offset, noise_level - 2)
-    colour = jnp.log(speech_power) - level - guess.average_speech
-    # The last term switches off bands that the channel has emptied.
-    levels = level + guess.colour_share * colour - 1.5 * jnp.log(1 + jnp.exp(jnp.minimum(-5 - colour, 80)))
-    return Scene(noise + guess.noise_offset, jnp.full_like(noise, 0.5), levels), quiet, level - noise_level
-
-
-def _ripple_filter() -> Float[np.ndarray, "bin bin"]:
-    """The matrix that takes from each bin the mean of those around it."""
-    nearby = np.maximum(1 - abs(np.arange(PITCH_BINS)[:, None] - np.arange(PITCH_BINS)) / 7, 0)
-    return (np.eye(PITCH_BINS) - nearby / nearby.sum(0)).astype(np.float32)
-
-
-def track_pitch(
-    timeline: Timeline, pitch: PitchChain, above_noise: Float[Array, "time pitch_bin"]
-) -> tuple[Float[Array, "time pitch"], Bins, Bands]:
-    """Infer the pitch. Return its posteriors, the comb they predict, and how well each band fits that comb."""
-    ripple = matmul(above_noise, _ripple_filter())
-    (posteriors,) = timeline.posteriors(pitch.transitions[None], matmul(ripple, TEMPLATE_SCALE * pitch.templates)[None])
-    comb = matmul(posteriors, pitch.combs)
-    return posteriors, comb, matmul(ripple * comb[:, :PITCH_BINS], to_bands(BANDS, BINS)[:PITCH_BINS])
-
-
-def _excess(features: Features, scene: Scene) -> Bands:
-    """How far each band stands above the noise."""
-    return features.sounding * jnp.clip(features.bands - scene.noise, -2, 8)
-
-
-def decode_speech(
-    timeline: Timeline, model: SpeechPass, features: Features, scene: Scene, voicing: Bands, earlier: list[Array]
-) -> Speech:
-    """Run each region's chain on the density of max(speech, noise), and on cues that include `earlier` posteriors."""
-    regions = len(model.transitions)
+def decode_speech(timeline: Timeline, model: SpeechPass, evidence: Evidence, scene: Scene) -> Speech:
+    """Run each region's chain on the density of max(speech, noise), plus a linear function of the cues."""
+    features, regions = evidence.features, len(model.transitions)
 
     def split(values: Array) -> Array:
         return values.reshape(len(values), regions, -1).swapaxes(0, 1)
@@ -135,87 +110,72 @@ def decode_speech(
         return values.swapaxes(0, 1).reshape(values.shape[1], -1)
 
     y, scales = features.bands, jnp.exp(model.scales)
-    masking = scales * (sigmoid((scene.noise - y) / scene.spread) / scene.spread + 1e-3)
+    masking = scales * (sigmoid((scene.noise - y) / scene.spread) / scene.spread + LEAST_MASKING)
     scores = jax.vmap(maximum_scores)(split((y - scene.level) / scales), split(model.means / scales), split(masking))
-    excess = _excess(features, scene)
-    cues = jnp.hstack(
-        [excess, excess - timeline.previous(excess), timeline.following(excess) - excess, voicing, *earlier]
-    )
-    scores = jnp.exp(model.sharpness) * scores + split(matmul(cues, CUE_SCALE * model.cue_scores))
-    posteriors = timeline.posteriors(model.transitions, features.valid * scores)
+    excess = _above(features, scene.noise, EXCESS_RANGE)
+    cues = [excess, excess - timeline.previous("excess", excess), timeline.following(excess) - excess]
+    scores = jnp.exp(model.sharpness) * scores + split(evidence.weigh(cues, model.cue_scores, model.sample_scores))
+    posteriors = timeline.posteriors("speech", model.transitions, features.valid * scores)
 
     expected = join(matmul(posteriors, split(model.means))) + scene.level
-    log_odds = jnp.log((sigmoid((expected - y) / scales) + 1e-6) / masking)
-    bias = join(matmul(posteriors, split(model.presence_bias))) + model.presence_voicing * voicing
+    log_odds = jnp.log((sigmoid((expected - y) / scales) + LEAST_SPEECH_ODDS) / masking)
+    bias = join(matmul(posteriors, split(model.presence_bias))) + model.presence_voicing * evidence.pitch.voicing
     return Speech(join(posteriors), expected, log_odds, sigmoid(log_odds + bias))
 
 
-def reestimate_scene(timeline: Timeline, model: SpeechPass, features: Features, scene: Scene, speech: Speech) -> Scene:
-    """Learn the noise from the bands that speech leaves free, and the level from those that it holds."""
-    y, identity = features.bands, jnp.eye(BANDS, dtype=features.bands.dtype)
-    free, held = features.valid * (1 - speech.presence) ** 2, features.valid * speech.presence
-    slow = timeline.mean(y, free, model.slow_memory, prior=scene.noise, prior_frames=0.5)
-    fast = timeline.mean(y - slow, free, model.fast_memory, slow=False, prior=0.0, prior_frames=0.1)
-    noise = slow + matmul(fast, 0.5 * identity + MIXING_SCALE * model.spill) + model.noise_offset
-    # A logistic density's variance is 3.3 times its squared scale.
-    variance = timeline.mean(
-        (y - noise) ** 2 / 3.3, free, model.slow_memory, prior=jnp.exp(2 * model.spread_prior), prior_frames=20
+def find_traits(timeline: Timeline, context: Context, evidence: Evidence, scene: Scene) -> Float[Array, "time trait"]:
+    """Sum up the last and the next second or so, as squashed running means of linear functions of the cues."""
+    features, novelty = evidence.features, evidence.novelty
+    lasting = average_to_bands((low(features.ripple) - MEAN_RIPPLE) * (low(evidence.noise_ripple) - MEAN_RIPPLE))
+    cues = [_above(features, scene.noise, EXCESS_RANGE), abs(novelty), lasting, evidence.pitch.voicing]
+    scores = matmul(
+        jnp.hstack([*cues, *evidence.states, novelty, evidence.persistence]), CUE_SCALE * context.trait_scores
     )
-    error = timeline.mean(y - speech.expected, held, model.level_memory, prior=0.0, prior_frames=10)
-    return Scene(
-        noise, jnp.sqrt(variance), scene.level + matmul(error, 0.7 * identity + MIXING_SCALE * model.level_step)
-    )
+    means = timeline.coarse_mean("traits", scores, features.valid, context.trait_memory, 0.0, TRAIT_PRIOR)
+    return features.sounding * timeline.refine(TRAIT_SCALE * jnp.tanh(means + context.trait_bias), len(scores))
 
 
 def design_filter(
-    timeline: Timeline,
-    weights: FilterWeights,
-    features: Features,
-    scene: Scene,
-    speech: Speech,
-    ripples: tuple[Bins, Bins, Bins],
-    more_cues: list[Array],
-    snr: Float[Array, "time 1"],
+    timeline: Timeline, weights: FilterWeights, evidence: Evidence, scene: Scene, speech: Speech, snr: PerFrame
 ) -> Bins:
     """A logistic function of the evidence in each band and bin, over a frame and its two neighbours."""
-    ripple, noise_ripple, comb = ripples
-    excess, margin = (_excess(features, scene), features.sounding * jnp.clip(speech.expected - scene.noise, -8, 8))
-    cues = jnp.hstack([excess, margin, features.sounding * 4 * (speech.presence - 0.5), *more_cues])
-    for_next, for_own, for_previous = jnp.split(matmul(cues, CUE_SCALE * weights.cues), 3, axis=1)
+    features, ripple = evidence.features, evidence.features.ripple
+    excess = _above(features, scene.noise, EXCESS_RANGE)
+    margin = features.sounding * jnp.clip(speech.expected - scene.noise, *MARGIN_RANGE)
+    cues = [excess, margin, features.sounding * PRESENCE_SCALE * (speech.presence - 0.5)]
+    for_next, for_own, for_previous = jnp.split(evidence.weigh(cues, weights.cues, weights.sample_cues), 3, axis=1)
     by_state = matmul(speech.posteriors, weights.by_state.reshape(len(weights.by_state), -1))
     offset, snr_slope, ripple_slope, comb_slope = jnp.split(by_state, 4, axis=1)
-    own = 0.3 * speech.log_odds + 0.2 * margin + offset + snr_slope * excess + for_own + timeline.previous(for_next)
+    own = LOG_ODDS_WEIGHT * speech.log_odds + MARGIN_WEIGHT * margin + offset + snr_slope * excess + for_own
+    own += timeline.previous("cues", for_next)
 
-    logits = spread_to_bins(timeline.settled(own) + timeline.after_settled(for_previous))
+    logits = spread_to_bins(timeline.settled("bands", own) + timeline.after_settled(for_previous))
     logits += timeline.settled(
+        "bins",
         spread_to_bins(ripple_slope) * ripple
-        + spread_to_bins(comb_slope) * comb
-        + weights.ripples[0] * timeline.previous(ripple)
-        + weights.ripples[2] * noise_ripple
+        + spread_to_bins(comb_slope) * evidence.pitch.comb
+        + weights.ripples[0] * timeline.previous("ripple", ripple)
+        + weights.ripples[2] * evidence.noise_ripple,
     )
     logits += weights.ripples[1] * timeline.after_settled(ripple)
-    clean = sigmoid(1.5 * (timeline.settled(snr) - weights.clean_snr))
+    assert evidence.traits is not None
+    clean_snr = weights.clean_snr + (evidence.traits * weights.clean_traits).mean(1, keepdims=True)
+    clean = sigmoid(CLEAN_SLOPE * timeline.settled("snr", snr - clean_snr))
     return 1 - (1 - clean) * (1 - sigmoid(weights.floor)) * sigmoid(-logits)
 
 
 def infer(timeline: Timeline, tuning: Tuning, power: Bins, noise_psd: Float[Array, " bin"] | None = None) -> Inference:
     """Guess the scene, track the pitch, alternate speech and scene in each pass, and design the filter."""
-    features = measure(timeline, power)
-    known_noise = None if noise_psd is None else jnp.log(average_to_bands(noise_psd) + SILENCE)
-    scene, quiet, snr = guess_scene(timeline, tuning.first_guess, features, known_noise)
-
-    ripple = features.sounding * jnp.maximum(features.log_power - spread_to_bins(features.bands), -3)
-    noise_ripple = timeline.mean(ripple, quiet.mean(1, keepdims=True), tuning.first_guess.level_memory)
-    noise = matmul(scene.noise, to_bins(BANDS, BINS)[:, :PITCH_BINS]) + noise_ripple[:, :PITCH_BINS]
-    above_noise = features.valid * jnp.maximum(features.log_power[:, :PITCH_BINS] - noise - 0.5, 0)
-    pitch_posteriors, comb, voicing = track_pitch(timeline, tuning.pitch, above_noise)
-
-    states: list[Array] = []
-    for model in tuning.passes:
-        speech = decode_speech(timeline, model, features, scene, voicing, states)
-        states.append(POSTERIOR_SCALE * features.sounding * speech.posteriors)
-        scene = reestimate_scene(timeline, model, features, scene, speech)
-    filters = design_filter(
-        timeline, tuning.filter, features, scene, speech, (ripple, noise_ripple, comb), [voicing, *states], snr
-    )
-    return Inference(filters, speech.posteriors, scene.noise, pitch_posteriors)
+    features, sample = measure(timeline, power), None if noise_psd is None else NoiseSample.of(noise_psd)
+    scene, quiet, snr = guess_scene(timeline.within("guess"), tuning.first_guess, features, sample)
+    evidence = gather_evidence(timeline, tuning, features, scene, quiet, sample)
+    for index, model in enumerate(tuning.passes):
+        within = timeline.within(f"pass {index}")
+        speech = decode_speech(within, model, evidence, scene)
+        scene = reestimate_scene(within, model, features, scene, speech.expected, speech.presence)
+        states = POSTERIOR_SCALE * features.sounding * speech.posteriors
+        evidence = evidence._replace(states=(*evidence.states, states))
+        if evidence.traits is None:
+            evidence = evidence._replace(traits=find_traits(timeline, tuning.context, evidence, scene))
+    filters = design_filter(timeline.within("filter"), tuning.filter, evidence, scene, speech, snr)
+    return Inference(filters, speech.posteriors, scene.noise, evidence.pitch.posteriors)

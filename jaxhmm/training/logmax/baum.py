@@ -11,11 +11,12 @@ from jaxtyping import Array, Float
 
 from jaxhmm import markov
 from jaxhmm.dsp.observation import observe
-from jaxhmm.estimators.logmax.inference import guess_scene, measure
+from jaxhmm.estimators.logmax.features import measure
+from jaxhmm.estimators.logmax.scene import guess_scene
 from jaxhmm.estimators.logmax.timeline import Timeline
 from jaxhmm.models.logmax import BANDS, FRAMING, FirstGuess, Passes, Tuning, untrained
 from jaxhmm.numerics import matmul, safe_divide
-from jaxhmm.training.logmax.noises import Sound, excerpt, unit
+from jaxhmm.training.logmax.sounds import Sound, excerpt, unit
 
 CLIP_SAMPLES = 2**16
 QUIETEST = -14  # log power under the level; anything below is all one to the model

@@ -1,16 +1,29 @@
-"""What refinement minimises: errors in the enhanced waveform's spectrum. It imitates no quality score."""
+"""What refinement minimises: errors in the spectrum, erased sound, and a wrong pitch. It imitates no quality score."""
+
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from jaxhmm.dsp import stft
-from jaxhmm.dsp.observation import observe
 from jaxhmm.estimators.logmax.estimator import infer_recording
-from jaxhmm.models.logmax import BINS, FRAMING, Tuning
+from jaxhmm.models.logmax import BINS, FRAMING, PITCHES, Tuning
+from jaxhmm.training.logmax.mixtures import Mixture
+
+PerFrame = Float[Array, " time"]
 
 COMPRESSION = 0.3
 EMPHASIS = (1 / (1 + np.linspace(0, FRAMING.rate / 2, BINS) / 1875)).astype(np.float32)
+FLOOR = 0.01  # noise is to be lowered by 40 dB, a little past the default limit, and no further
+
+QUARTER = 16  # frames in a quarter of a second
+FAINT = 0.012  # 19 dB under the clip's power
+ALLOWED_LOSS = 0.35  # 1.5 dB
+
+LAGS = np.arange(int(FRAMING.rate / PITCHES[-1]) - 1, int(FRAMING.rate / PITCHES[0]) + 2)
+VOICED, UNVOICED = 0.75, 0.5  # the normalised autocorrelations above and below which a frame is surely so
+OCTAVE_COST, PITCH_TOLERANCE, PITCH_WEIGHT = 0.06, 0.035, 0.06
 
 
 def _power(spectra: Complex[Array, "time bin"]) -> Float[Array, "time bin"]:
@@ -35,10 +48,41 @@ def spectral_loss(clean: Complex[Array, "time bin"], estimate: Complex[Array, "t
     return jnp.log(relative(compressed, clean_magnitude**2, 0.2) + 4e-3) + 0.15 * jnp.log(plain + 1e-3)
 
 
-def clip_loss(tuning: Tuning, pair: Float[Array, "2 samples"], causal: bool) -> Float[Array, ""]:
-    """Enhance a noisy clip of unit RMS, and compare it with the clean one."""
-    clean, noisy = pair
-    spectra, power = observe(noisy, FRAMING)
-    filters = infer_recording(tuning, power, causal).filters
-    enhanced = stft.synthesise(spectra[0] * filters, FRAMING, len(noisy))
-    return spectral_loss(stft.analyse(clean, FRAMING), stft.analyse(enhanced, FRAMING))
+def erasure_loss(clean: PerFrame, estimate: PerFrame, noise: PerFrame) -> Float[Array, ""]:
+    """Penalise each quarter second that loses energy, given that of each frame, unless it was faint or buried."""
+    clean, estimate, noise = (
+        energy[: len(energy) // QUARTER * QUARTER].reshape(-1, QUARTER).mean(1) for energy in (clean, estimate, noise)
+    )
+    slack = FAINT * FRAMING.length + noise
+    return jnp.log1p(jnp.maximum(jnp.log((clean + slack) / (estimate + slack)) - ALLOWED_LOSS, 0)).mean()
+
+
+def pitch_labels(clean: Float[Array, " samples"], snr: PerFrame) -> Float[Array, "time pitch"]:
+    """Mark the pitch states that fit each clean frame's autocorrelation; all of them where it is in doubt."""
+    frames = stft.overlapped_frames(clean, replace(FRAMING, window="rectangular"))
+    products = jnp.fft.irfft(_power(jnp.fft.rfft(frames, 2 * FRAMING.length)))[:, LAGS]
+    energy = jnp.cumsum(frames**2, axis=1)
+    match = 2 * products / (energy[:, -1 - LAGS] + energy[:, -1:] - energy[:, LAGS - 1] + 1e-12)
+    peaks = jnp.where((match[:, 1:-1] > match[:, :-2]) & (match[:, 1:-1] >= match[:, 2:]), match[:, 1:-1], 0)
+    # Every multiple of the period matches, so lean to the shortest.
+    period = jnp.asarray(LAGS[1:-1])[(peaks - OCTAVE_COST * np.log2(LAGS[1:-1])).argmax(1)]
+    near = abs(jnp.log(FRAMING.rate / period[:, None] / PITCHES)) < PITCH_TOLERANCE
+    voiced, unvoiced = (peaks.max(1) > VOICED) & (snr > 1), (peaks.max(1) < UNVOICED) | (snr < 0.01)
+    return jnp.hstack([jnp.where(voiced[:, None], near, ~unvoiced[:, None]), ~voiced[:, None]]).astype(clean.dtype)
+
+
+def clip_loss(tuning: Tuning, mixture: Mixture, causal: bool, keeping: float) -> Float[Array, ""]:
+    """Enhance a noisy clip, and compare it with the clean one. `keeping` weighs the penalty on erased sound."""
+    spectra = stft.analyse(mixture.noisy[None], FRAMING)
+    found = infer_recording(tuning, spectra, FRAMING, causal, mixture.sample_psd)
+    enhanced = stft.synthesise(spectra[0] * (FLOOR + (1 - FLOOR) * found.filters), FRAMING, len(mixture.noisy))
+    clean, noisy, estimate = (
+        mixture.weights[:, None] * values
+        for values in (stft.analyse(mixture.clean, FRAMING), spectra[0], stft.analyse(enhanced, FRAMING))
+    )
+    energies = [_power(values).mean(1) for values in (clean, estimate, noisy - clean)]
+    assert found.pitch_posteriors is not None
+    labels = pitch_labels(mixture.clean, energies[0] / (energies[2] + FAINT * FRAMING.length / 10))
+    pitch_loss = -(jnp.log((labels * found.pitch_posteriors).sum(1) + 1e-3) * (mixture.weights > 0)).mean()
+    target = clean + FLOOR * (noisy - clean)
+    return spectral_loss(target, estimate) + keeping * erasure_loss(*energies) + PITCH_WEIGHT * pitch_loss

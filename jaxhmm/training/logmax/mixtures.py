@@ -1,76 +1,143 @@
-"""Pairs of clean and noisy clips, mixed afresh for every training step."""
+"""Noisy clips, mixed afresh for every training step.
 
-from collections.abc import Callable, Iterator, Sequence
+Making a sound costs about as much as learning from it on a CPU, and far more than on an accelerator. So the host makes
+a pool of sounds for many steps, and the device pairs, colours and mixes them.
+"""
 
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
-from numpy.random import Generator
-from scipy import fft
+from jaxtyping import Array, Complex, Float, PRNGKeyArray
 
-from jaxhmm.training.logmax import noises
-from jaxhmm.training.logmax.noises import RATE, Sound, decibels, unit
+from jaxhmm.dsp import ar
+from jaxhmm.dsp.observation import observe
+from jaxhmm.models.logmax import BINS, FRAMING
+from jaxhmm.parallel import in_parallel
+from jaxhmm.training.logmax.noises import noise
+from jaxhmm.training.logmax.sounds import RATE
+from jaxhmm.training.logmax.wanted import Recordings, Wanted, wanted
 
 # How often each thing happens to a clip.
-CLEAN, NOISE_ONLY, BAND_LIMITED, PAUSE, ROOM, CHANGE, SECOND_NOISE = 0.07, 0.02, 0.18, 0.35, 0.12, 0.15, 0.35
-NOISE_KINDS = {"recorded": 0.36, "knocks": 0.24, "babble": 0.19, "hiss": 0.09, "hum": 0.08, "notes": 0.04}
-SNR_DB = (-3, 22)
-REUSE = 4  # mixtures that each sound appears in, since making one costs half as much as learning from it
+CLEAN, NOISE_ONLY, BAND_LIMITED, BURST, MUTE, SAMPLE, WRONG_SAMPLE = 0.06, 0.035, 0.16, 0.045, 0.045, 0.25, 0.15
+SAMPLE_ORDER = 32  # of the AR process that `denoise` fits to a sample of the noise
+COLOUR_KNOTS = np.geomspace(60, RATE / 2, 9)  # Hz
 
 
-def _voice(rng: Generator, speech: Sequence[Sound], size: int) -> Sound:
-    voice = noises.varied(rng, speech, size, speed=1.18, spread_db=rng.uniform(0, 4))
-    if rng.random() < ROOM:
-        voice = noises.reverberant(rng, voice, rng.uniform(0.1, 0.4), rng.uniform(6, 18))
-    if rng.random() < PAUSE:
-        length = rng.uniform(0.05, 0.45) * size
-        distance = abs(np.arange(size, dtype=np.float32) - np.float32(rng.choice([length / 2, rng.uniform(0, size)])))
-        voice *= np.clip((distance - np.float32(length / 2)) / (0.05 * RATE), 0.003, 1)
-    return voice
+class Pool(NamedTuple):
+    """Sounds to mix. A noise is a quarter longer than a clip, and the rest serves as its sample."""
+
+    wanted: Wanted
+    noises: Float[np.ndarray, "clip more_samples"]
 
 
-def _noise(rng: Generator, speech: Sequence[Sound], recordings: Sequence[Sound], size: int) -> Sound:
-    kind = rng.choice(list(NOISE_KINDS), p=list(NOISE_KINDS.values()))
-    if kind == "recorded" and recordings:
-        sound = noises.varied(rng, recordings, size, speed=1.6, spread_db=rng.uniform(0, 7))
-    elif kind == "babble":
-        sound = noises.babble(rng, speech, size)
-    else:
-        sound = {"knocks": noises.knocks, "hum": noises.hum, "notes": noises.notes}.get(kind, noises.hiss)(rng, size)
-    if rng.random() < SECOND_NOISE:
-        return unit(unit(sound) + _noise(rng, speech, recordings, size) * decibels(rng.uniform(-15, 0)))
-    return unit(sound)
+class Mixture(NamedTuple):
+    """One example to learn from."""
+
+    clean: Float[Array, " samples"]
+    noisy: Float[Array, " samples"]
+    weights: Float[Array, " time"]  # bring the noisy frames to about unit power; 0 where anything may come out
+    sample_psd: Float[Array, " bin"]  # of a sample of the noise; 0 if there is none
 
 
-def _changing(rng: Generator, make: Callable[[], Sound]) -> Sound:
-    """Now and then, switch in mid-clip to another sound at another level."""
-    sound = make()
-    if rng.random() < CHANGE:
-        cut = rng.integers(len(sound))
-        sound[cut:] = make()[cut:] * decibels(rng.uniform(-9, 9))
-    return sound
+def make_pool(seed: list[int], recordings: Recordings, size: int, count: int) -> Pool:
+    """Make `count` wanted clips of `size` samples, and as many noises."""
+
+    def make(index: int) -> Pool:
+        rng = np.random.default_rng([*seed, index])
+        return Pool(wanted(rng, recordings, size), noise(rng, recordings.speech, recordings.noise, size + size // 4))
+
+    return jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float32), *in_parallel(make, range(count)))
 
 
-def _mix(rng: Generator, voice: Sound, noise: Sound) -> Float[np.ndarray, "2 samples"]:
-    if rng.random() < BAND_LIMITED:
-        frequencies = fft.rfftfreq(len(voice), 1 / RATE).astype(np.float32)
-        top = rng.uniform(3400, 4000) if rng.random() < 0.7 else rng.uniform(4000, 7500)
-        bottom = rng.uniform(80, 300) if rng.random() < 0.5 else 1.0
-        passband = np.clip((top - frequencies) / 200, 0, 1) * np.minimum(frequencies / bottom, 1) ** 3
-        voice = fft.irfft(fft.rfft(voice) * passband)
-        if rng.random() < 0.85:
-            noise = fft.irfft(fft.rfft(noise) * passband)
-    kind = rng.random()
-    voice = unit(voice) * (kind > NOISE_ONLY)
-    noisy = voice + unit(noise) * decibels(-rng.uniform(*SNR_DB)) * (kind < 1 - CLEAN)
-    return np.stack([voice, noisy], dtype=np.float32) / np.float32(np.std(noisy) + 1e-12)
+class _Dice:
+    """Independent random numbers, drawn all at once because each draw is a kernel of its own."""
+
+    def __init__(self, key: PRNGKeyArray) -> None:
+        self._values, self._used = jax.random.uniform(key, (80,), jnp.float32), 0
+
+    def uniform(self, low: Array | float, high: Array | float) -> Float[Array, ""]:
+        self._used += 1
+        return low + (high - low) * jax.lax.index_in_dim(self._values, self._used - 1, keepdims=False)
+
+    def chance(self, probability: float) -> Array:
+        return self.uniform(0, 1) < probability
+
+    def below(self, count: int) -> Array:
+        return jnp.minimum(self.uniform(0, count).astype(int), count - 1)
+
+    def gain(self, low_db: Array | float, high_db: Array | float) -> Float[Array, ""]:
+        return 10 ** (self.uniform(low_db, high_db) / 20)
 
 
-def mixtures(
-    rng: Generator, speech: Sequence[Sound], recordings: Sequence[Sound], size: int, count: int
-) -> Iterator[Float[np.ndarray, "2 samples"]]:
-    """Yield `count` pairs of a clean clip and its noisy version, the noisy one at unit RMS."""
-    pool = -(-count // REUSE)
-    voices = [_changing(rng, lambda: _voice(rng, speech, size)) for _ in range(pool)]
-    sounds = [_changing(rng, lambda: _noise(rng, speech, recordings, size)) for _ in range(pool)]
-    for index in range(count):
-        yield _mix(rng, voices[index % pool], sounds[(index + 17 * (index // pool)) % pool])
+def _rms(sound: Array) -> Array:
+    return jnp.sqrt(jnp.mean(sound**2)) + 1e-12
+
+
+def _filtered(dice: _Dice, sound: Array, spread_db: float, passband: tuple[Array, Array]) -> Array:
+    """Colour at random, cut to a band, and bring back to the same RMS."""
+    frequencies, (bottom, top) = np.fft.rfftfreq(len(sound), 1 / RATE).astype(np.float32), passband
+    place = jnp.asarray(np.interp(frequencies, COLOUR_KNOTS, range(len(COLOUR_KNOTS))), jnp.float32)
+    colour = sum(
+        dice.gain(-spread_db, spread_db) * jnp.maximum(1 - abs(knot - place), 0) for knot in range(len(COLOUR_KNOTS))
+    )
+    response = colour * jnp.clip((top - frequencies) / 200, 0, 1) * jnp.minimum(frequencies / bottom, 1) ** 3
+    spectrum: Complex[Array, " frequency"] = jnp.fft.rfft(sound) * response
+    filtered = jnp.fft.irfft(spectrum, len(sound))
+    return filtered * _rms(sound) / _rms(filtered)
+
+
+def _sample_psd(sample: Array) -> Float[Array, " bin"]:
+    coefficients, variance = ar.levinson(ar.autocorrelation(observe(sample, FRAMING)[1][1:-1].mean(0), SAMPLE_ORDER))
+    return variance / ar.response(coefficients, BINS)
+
+
+def mix(key: PRNGKeyArray, pool: Pool) -> Mixture:
+    """Draw a wanted clip and a noise, send them through a channel, and now and then add a burst or a mute."""
+    dice, (count, size) = _Dice(key), pool.wanted.sound.shape
+    index = dice.below(count)
+    voice, weights, snr_db = (leaf[index] for leaf in pool.wanted)
+    sound = jnp.roll(pool.noises[dice.below(count)], dice.below(size))
+    other = pool.noises[dice.below(count)]
+
+    top = jnp.where(dice.chance(0.7), dice.uniform(3400, 4000), dice.uniform(4000, 7500))
+    bottom, limited = jnp.where(dice.chance(0.5), dice.uniform(80, 300), 1), dice.chance(BAND_LIMITED)
+
+    def passband(limited: Array) -> tuple[Array, Array]:
+        return jnp.where(limited, bottom, 1), jnp.where(limited, top, RATE)
+
+    fate = dice.uniform(0, 1)
+    voice = _filtered(dice, voice, 3, passband(limited)) * (fate > NOISE_ONLY)
+    sound = _filtered(dice, sound, 5, passband(limited & dice.chance(0.85)))
+    level = jnp.where(fate > NOISE_ONLY, dice.gain(-snr_db[1], -snr_db[0]), 1) * (fate < 1 - CLEAN)
+    noisy = voice + level * sound[:size]
+    weights /= jnp.sqrt((fate > NOISE_ONLY) + level**2 + 1e-12)
+
+    # Users' samples may be at another gain, of another noise, or have speech in them.
+    wrong = jnp.where(dice.chance(0.7), other[size:] * dice.gain(-35, 0), voice[: len(sound) - size] * weights.min())
+    sample = level * sound[size:] * dice.gain(-3, 3) + dice.chance(WRONG_SAMPLE) * wrong
+    sample_psd = _sample_psd(sample * jnp.where(dice.chance(WRONG_SAMPLE), dice.gain(-20, 10), 1))
+
+    seconds, frame_seconds = jnp.arange(size) / RATE, jnp.arange(len(weights)) * FRAMING.hop / RATE
+    hiss = jax.random.normal(jax.random.fold_in(key, 0), (size,), jnp.float32)
+    start, event = dice.uniform(-0.1, 1) * size / RATE, dice.uniform(0, 1)
+
+    def during(times: Array, length: Array, margin: float = 0) -> Array:
+        return (times > start - margin) & (times < start + length + margin)
+
+    # A slam or a cough: it may go or stay, but the speech around it must stay.
+    length = 0.02 * 35 ** dice.uniform(0, 1)
+    decay = jnp.exp(-jnp.clip((seconds - start) / length, 0, 1) * jnp.maximum(dice.uniform(-3, 5), 0))
+    burst = jnp.where(dice.chance(0.4), hiss, other[:size]) * decay * during(seconds, length)
+    noisy += (event < BURST) * burst * dice.gain(12, 45)
+    weights *= ~((event < BURST) & during(frame_seconds, length, margin=FRAMING.length / RATE))
+
+    # A muted microphone leaves dither, and the noise that follows it is still noise.
+    muted = (event > 1 - MUTE) & jnp.where(
+        dice.chance(0.5), during(seconds, dice.uniform(0.5, 5)), seconds < 0.7 * start
+    )
+    dither = hiss * level * dice.gain(-85, -25)
+    return Mixture(
+        jnp.where(muted, 0, voice), jnp.where(muted, dither, noisy), weights, dice.chance(SAMPLE) * sample_psd
+    )

@@ -1,80 +1,31 @@
-"""Random sounds, for the kinds of noise that a few recordings cannot cover. All are at the model's rate."""
+"""Noise to train on: recordings, and synthetic kinds that a few recordings cannot cover."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
 from numpy.random import Generator
 from scipy import fft
 
-from jaxhmm.models.logmax import FRAMING
+from jaxhmm.training.logmax.sounds import (
+    RATE,
+    Sound,
+    coloured,
+    decibels,
+    equaliser,
+    excerpt,
+    log_uniform,
+    pick,
+    reverberant,
+    timbre,
+    tone,
+    unit,
+    varied,
+    wander,
+    white,
+)
 
-RATE = FRAMING.rate
-Sound = Float[np.ndarray, " samples"]
-
-
-def log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(low * (high / low) ** rng.random())
-
-
-def decibels(value: np.ndarray | float) -> np.ndarray:
-    return np.exp(np.float32(np.log(10) / 20) * np.asarray(value, np.float32))
-
-
-def unit(sound: Sound) -> Sound:
-    """Scale to unit RMS, unless silent."""
-    return sound / np.float32(np.sqrt(np.mean(np.square(sound))) + 1e-12)
-
-
-def white(rng: Generator, size: int) -> Sound:
-    return rng.standard_normal(size, np.float32)
-
-
-def wander(rng: Generator, size: int, knots: int) -> Sound:
-    """A random curve of unit spread, straight between `knots` points."""
-    heights, span = white(rng, knots + 2), -(-size // (knots + 1))
-    return (heights[:-1, None] + np.diff(heights)[:, None] * np.arange(span, dtype=np.float32) / span).ravel()[:size]
-
-
-def equaliser(rng: Generator, num_bins: int, spread_db: float) -> Float[np.ndarray, " bin"]:
-    """A random gain curve with a tilt and bumps, smooth in log frequency."""
-    octaves = np.log2(np.linspace(60, RATE / 2, 256) / 60) / np.log2(RATE / 120)
-    curve = spread_db * (
-        wander(rng, 256, int(rng.integers(2, 14)))[(octaves * 255).astype(int)] + 2 * rng.normal() * octaves
-    )
-    return np.repeat(decibels(np.convolve(np.pad(curve, 1, "edge"), [0.25, 0.5, 0.25], "valid")), -(-num_bins // 256))[
-        :num_bins
-    ]
-
-
-def coloured(rng: Generator, sound: Sound, spread_db: float) -> Sound:
-    spectrum = fft.rfft(sound)
-    return fft.irfft(spectrum * equaliser(rng, len(spectrum), spread_db), len(sound))
-
-
-def excerpt(rng: Generator, recordings: Sequence[Sound], size: int) -> Sound:
-    """Cut `size` samples, starting anywhere, and loop a recording that is too short."""
-    recording = recordings[int(rng.integers(len(recordings)))]
-    start = rng.integers(max(len(recording) - size, len(recording) // 2) + 1)
-    cut = recording[start : start + size]
-    return np.asarray(np.concatenate([cut, np.resize(recording[:size], size - len(cut))]), np.float32)
-
-
-def varied(rng: Generator, recordings: Sequence[Sound], size: int, speed: float, spread_db: float) -> Sound:
-    """An excerpt at up to `speed` times faster or slower, equalised."""
-    spectrum = fft.rfft(
-        excerpt(rng, recordings, fft.next_fast_len(int(size * log_uniform(rng, 1 / speed, speed)), real=True))
-    )
-    spectrum = spectrum[: size // 2 + 1]
-    return unit(fft.irfft(spectrum * equaliser(rng, size // 2 + 1, spread_db)[: len(spectrum)], size))
-
-
-def reverberant(rng: Generator, sound: Sound, decay_seconds: float, direct_db: float) -> Sound:
-    """Convolve, circularly, with a direct path and a tail that falls by 60 dB in `decay_seconds`."""
-    length = min(int(decay_seconds * RATE), len(sound))
-    response = unit(white(rng, length) * decibels(np.linspace(0, -60, length))) / np.float32(np.sqrt(length))
-    response[0] = decibels(direct_db)
-    return unit(fft.irfft(fft.rfft(sound) * fft.rfft(response, len(sound)), len(sound)))
+KINDS = {"recorded": 0.38, "knocks": 0.23, "babble": 0.19, "hiss": 0.11, "hum": 0.06, "squeaks": 0.03}
+SECOND_NOISE, CHANGE = 0.33, 0.12  # how often each happens to a clip
 
 
 def hiss(rng: Generator, size: int) -> Sound:
@@ -86,40 +37,25 @@ def hiss(rng: Generator, size: int) -> Sound:
     return sound * decibels(wander(rng, size, knots) * rng.choice([0, rng.uniform(0, 8)]))
 
 
-def _harmonic(rng: Generator, frequency: Sound) -> Sound:
-    """A tone of random timbre that follows `frequency` in Hz."""
-    period = 4096
-    count = int(np.clip(RATE / 2 / frequency.max(), 1, log_uniform(rng, 1, 80)))
-    partials = (
-        white(rng, 2 * count).view(np.complex64)
-        * decibels(6 * white(rng, count))
-        / np.arange(1, count + 1) ** rng.uniform(0, 1.5)
-    )
-    cycle = unit(fft.irfft(np.concatenate([[0], partials]), period).astype(np.float32))
-    return cycle[(np.cumsum(frequency, dtype=float) * (period / RATE)).astype(int) % period]
-
-
 def hum(rng: Generator, size: int) -> Sound:
     """Motors and whines, over some hiss."""
-    tones = [
-        _harmonic(
-            rng,
-            log_uniform(rng, 25, rng.choice([300, 5000]))
-            * (1 + log_uniform(rng, 1e-4, 0.03) * wander(rng, size, int(rng.integers(1, 9)))),
+    sound = np.zeros(size, np.float32)
+    for _ in range(rng.integers(1, 4)):
+        drift = log_uniform(rng, 1e-4, 0.03) * wander(rng, size, int(rng.integers(1, 9)))
+        sound += tone(timbre(rng), log_uniform(rng, 25, rng.choice([130, 5000])) * (1 + drift))
+    return unit(sound) + unit(hiss(rng, size)) * decibels(rng.uniform(-20, 8))
+
+
+def squeaks(rng: Generator, size: int) -> Sound:
+    """Short, high, gliding tones: hinges, brakes and birds."""
+    sound, centre = np.zeros(size, np.float32), log_uniform(rng, 700, 3500)
+    for start in rng.integers(size - 1, size=rng.integers(2, 20)):
+        length = min(int(log_uniform(rng, 0.04, 0.6) * RATE), size - start)
+        pitch = centre * 2 ** (rng.uniform(-0.5, 0.5) + 0.1 * wander(rng, length, 5))
+        sound[start : start + length] += tone(timbre(rng), pitch) * decibels(
+            np.linspace(0, -rng.uniform(3, 50), length)
         )
-        for _ in range(rng.integers(1, 4))
-    ]
-    return unit(np.sum(tones, axis=0)) + unit(hiss(rng, size)) * decibels(rng.uniform(-20, 8))
-
-
-def notes(rng: Generator, size: int) -> Sound:
-    """Struck and held tones: music, beeps and squeaks."""
-    sound, centre, glide = np.zeros(size, np.float32), log_uniform(rng, 150, 2500), rng.choice([0, 0.1])
-    for start in rng.integers(size - 1, size=rng.integers(2, 25)):
-        length = min(int(log_uniform(rng, 0.08, 1.5) * RATE), size - start)
-        pitch = centre * 2 ** (rng.integers(-12, 13) / 12 + glide * wander(rng, length, 3))
-        sound[start : start + length] += _harmonic(rng, pitch) * decibels(np.linspace(0, -rng.uniform(3, 50), length))
-    return reverberant(rng, sound, rng.uniform(0.1, 1), rng.uniform(-3, 12))
+    return reverberant(rng, sound, rng.uniform(0.1, 1), rng.uniform(-3, 12)) + unit(hiss(rng, size)) * decibels(-20)
 
 
 def knocks(rng: Generator, size: int) -> Sound:
@@ -150,10 +86,31 @@ def knocks(rng: Generator, size: int) -> Sound:
 
 
 def babble(rng: Generator, speech: Sequence[Sound], size: int) -> Sound:
-    """Other people talking, across a room."""
-    voices = [
-        unit(excerpt(rng, speech, size)) * decibels(3 * rng.normal()) for _ in range(int(log_uniform(rng, 1, 14)))
-    ]
-    direct_db = rng.uniform(-15, -3 if len(voices) < 3 else 8)
-    crowd = reverberant(rng, np.sum(voices, axis=0), rng.uniform(0.4, 1.8), direct_db)
-    return unit(coloured(rng, crowd, 5)) + unit(hiss(rng, size)) * decibels(rng.uniform(-30, -3))
+    """Other people talking, across a room. One or two are very far away, since a nearer voice is wanted."""
+    count = int(log_uniform(rng, 1.4, 14))
+    voices = [unit(excerpt(rng, speech, size)) * decibels(3 * rng.normal()) for _ in range(count)]
+    decay, direct_db = (rng.uniform(0.8, 2), rng.uniform(-20, -8)) if count < 3 else rng.uniform((0.4, -15), (1.8, 6))
+    crowd = reverberant(rng, np.sum(voices, axis=0), decay, direct_db)
+    return unit(coloured(rng, crowd, 6)) + unit(hiss(rng, size)) * decibels(rng.uniform(-25, -3))
+
+
+def _blend(rng: Generator, speech: Sequence[Sound], recordings: Sequence[Sound], size: int) -> Sound:
+    kind = pick(rng, KINDS)
+    if kind == "recorded" and recordings:
+        sound = varied(rng, recordings, size, speed=1.6, spread_db=rng.uniform(0, 7))
+    elif kind == "babble":
+        sound = babble(rng, speech, size)
+    else:
+        sound = {"knocks": knocks, "hum": hum, "squeaks": squeaks}.get(kind, hiss)(rng, size)
+    if rng.random() < SECOND_NOISE:
+        return unit(unit(sound) + _blend(rng, speech, recordings, size) * decibels(rng.uniform(-15, 0)))
+    return unit(sound)
+
+
+def noise(rng: Generator, speech: Sequence[Sound], recordings: Sequence[Sound], size: int) -> Sound:
+    """One or more noises at unit RMS, which now and then give way in mid-clip to others at another level."""
+    sound = _blend(rng, speech, recordings, size)
+    if rng.random() < CHANGE:
+        cut = rng.integers(size)
+        sound[cut:] = _blend(rng, speech, recordings, size)[cut:] * decibels(rng.uniform(-9, 9))
+    return unit(sound)

@@ -1,27 +1,28 @@
 """The recipe of the log-max model: Baum, then gradient descent through the whole estimator, offline and causal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
 
 from jaxhmm.models.logmax import FRAMING, LogMaxHMM, Tuning
-from jaxhmm.parallel import in_parallel, map_rows, on_cpu
 from jaxhmm.training.logmax.baum import from_clean_speech
-from jaxhmm.training.logmax.loss import clip_loss
-from jaxhmm.training.logmax.mixtures import mixtures
-from jaxhmm.training.logmax.noises import Sound
+from jaxhmm.training.logmax.descent import OPTIMISER, descend
+from jaxhmm.training.logmax.mixtures import Pool, make_pool
+from jaxhmm.training.logmax.sounds import Sound
+from jaxhmm.training.logmax.wanted import Recordings
 from jaxhmm.training.recipes import LogMaxRecipe
 
-ROUND = 100  # steps that share a seed, a pool of sounds and a checkpoint
+ROUND = 100  # steps that share a pool of sounds and a checkpoint
 FORMS = ("offline", "causal")
+TRAIT_SPREAD = 0.5
+WARM_UP = 0.02  # the share of the steps over which the learning rate rises; then it falls in a straight line
 
 
 class Refinement(NamedTuple):
@@ -34,41 +35,41 @@ class Refinement(NamedTuple):
     optimiser: optax.OptState
 
 
-OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.98))
+def _with_traits(tuning: Tuning, seed: int) -> Tuning:
+    """Traits whose scores are all 0 would learn nothing, so start them at random. Nothing weighs them yet."""
+    if np.any(tuning.context.trait_scores):
+        return tuning
+    scores = np.random.default_rng(seed).normal(0, TRAIT_SPREAD, tuning.context.trait_scores.shape)
+    return tuning._replace(context=tuning.context._replace(trait_scores=jnp.asarray(scores)))
 
 
-@partial(jax.jit, static_argnames="causal")
-@jax.value_and_grad
-def _gradient(tuning: Tuning, pairs: Float[Array, "clip 2 samples"], causal: bool) -> Array:
-    return map_rows(partial(clip_loss, tuning, causal=causal), pairs).mean()
+def _pools(recordings: Recordings, recipe: LogMaxRecipe, seeds: list[list[int]]) -> Iterator[Pool]:
+    """Make each round's pool while the round before it runs."""
+    make = partial(make_pool, recordings=recordings, size=recipe.clip_frames * FRAMING.hop, count=recipe.pool)
+    with ThreadPoolExecutor(1) as maker:
+        coming = maker.submit(make, seeds[0])
+        for seed in seeds[1:]:
+            pool, coming = coming.result(), maker.submit(make, seed)
+            yield pool
+        yield coming.result()
 
 
-@jax.jit
-def _descend(
-    tuning: Tuning, state: optax.OptState, gradients: list[Tuning], rate: Array
-) -> tuple[Tuning, optax.OptState]:
-    mean = jax.tree.map(lambda *leaves: jnp.nan_to_num(sum(leaves) / len(leaves), posinf=0, neginf=0), *gradients)
-    direction, state = OPTIMISER.update(mean, state)
-    return jax.tree.map(lambda value, step: value - rate * step, tuning, direction), state
-
-
-def _round(
-    state: Refinement, speech: Sequence[Sound], noise: Sequence[Sound], recipe: LogMaxRecipe, steps: int, rate: float
-) -> Refinement:
-    causal, count = state.stage == "causal", min(ROUND, steps - state.iteration)
-    rng = np.random.default_rng([recipe.seed, causal, state.iteration])
-    pairs = mixtures(rng, speech, noise, recipe.clip_frames * FRAMING.hop, count * recipe.clips)
-    tuning, optimiser, losses = getattr(state.model, state.stage), state.optimiser, []
-    for step in range(state.iteration, state.iteration + count):
-        groups = np.split(np.stack(list(islice(pairs, recipe.clips))), recipe.clips if on_cpu() else 1)
-        results = list(in_parallel(partial(_gradient, tuning, causal=causal), groups))
-        share = min(1, (step + 1) / (0.02 * steps)) * (1 - step / steps)  # a short rise, then a straight fall
-        tuning, optimiser = _descend(tuning, optimiser, [gradient for _, gradient in results], rate * share)
-        losses += [loss for loss, _ in results]
-    if not np.isfinite(np.median(losses)):
-        raise ValueError("the loss is no longer finite; lower the learning rate")
-    model = replace(state.model, **{state.stage: tuning})
-    return Refinement(state.stage, state.iteration + count, float(np.mean(losses)), model, optimiser)
+def _rounds(
+    state: Refinement, recordings: Recordings, recipe: LogMaxRecipe, steps: int, peak_rate: float
+) -> Iterator[Refinement]:
+    causal = state.stage == "causal"
+    seeds = [[recipe.seed, causal, first] for first in range(state.iteration, steps, ROUND)]
+    for seed, pool in zip(seeds, _pools(recordings, recipe, seeds), strict=False):
+        numbers = np.arange(state.iteration, min(state.iteration + ROUND, steps))
+        rates = peak_rate * np.minimum(1, (numbers + 1) / (WARM_UP * steps)) * (1 - numbers / steps)
+        key = jax.random.key(np.random.default_rng(seed).integers(2**31))
+        keys, tuning = jax.random.split(key, (len(rates), recipe.clips)), getattr(state.model, state.stage)
+        tuning, optimiser, losses = descend(tuning, state.optimiser, pool, keys, rates, causal, recipe.keeping)
+        if not np.isfinite(np.median(losses)):
+            raise ValueError("the loss is no longer finite; lower the learning rate")
+        model = replace(state.model, causal=tuning) if causal else replace(state.model, offline=tuning)
+        state = Refinement(state.stage, state.iteration + len(rates), float(np.mean(losses)), model, optimiser)
+        yield state
 
 
 def train_logmax(
@@ -76,38 +77,52 @@ def train_logmax(
     noise: Sequence[Sound],
     recipe: LogMaxRecipe = LogMaxRecipe(),  # noqa: B008
     *,
+    singing: Sequence[Sound] = (),
+    music: Sequence[Sound] = (),
     start: LogMaxHMM | None = None,
     progress: Callable[[Refinement], object] | None = None,
     resume: Refinement | None = None,
 ) -> LogMaxHMM:
-    """Train on mono 16 kHz waveforms of clean speech and of noise, which synthetic noises complement.
+    """Train the default denoiser's kind of model, on all local devices. Audio is lists of mono waveforms at 16 kHz.
+
+    Synthetic noise, singing, music and rooms are always mixed in, so only the speech must be given.
 
     Args:
+        speech: Clean speech.
+        noise: Noise to remove.
+        recipe: The size of the model and of the run.
+        singing: Clean singing and held vowels, to keep.
+        music: Clean music, to keep.
         start: A model to fine-tune, which is done at `recipe.fine_tuning` times the learning rate.
-        progress: Called after every round of steps.
+        progress: Called with a `Refinement` after every 100 steps.
         resume: The last progress of an interrupted run with the same audio and recipe.
+
+    >>> import jaxhmm
+    >>> no_steps = jaxhmm.LogMaxRecipe(steps=0, causal_steps=0)  # a real run takes thousands
+    >>> tuned = jaxhmm.train_logmax([jaxhmm.clips.clip()], [], no_steps, start=jaxhmm.load("logmax-16k"))
+    >>> tuned.kind
+    'logmax'
     """
     if not any(np.any(recording) for recording in speech):
         raise ValueError("nothing to train on: the speech is silent or empty")
-    if resume or start:
-        model = resume.model if resume else start
-    else:
+    model = resume.model if resume else start
+    if model is None:
         tuning = from_clean_speech(speech, recipe.passes, recipe.baum_clips, np.random.default_rng(recipe.seed))
         model = LogMaxHMM(tuning, tuning)
+    model = LogMaxHMM(_with_traits(model.offline, recipe.seed), _with_traits(model.causal, recipe.seed))
     model = jax.tree.map(partial(jnp.asarray, dtype=jnp.float32), model)
 
     for form in FORMS[FORMS.index(resume.stage) if resume else 0 :]:
         steps = recipe.steps if form == "offline" else recipe.causal_steps
         rate = recipe.learning_rate * (recipe.fine_tuning if start else 1 if form == "offline" else recipe.causal_share)
         if resume and resume.stage == form:
-            state = resume
+            first = resume
         else:
             model = replace(model, causal=model.offline) if form == "causal" and not start else model
-            state = Refinement(form, 0, np.nan, model, OPTIMISER.init(model.offline))
-        while state.iteration < steps:
-            state = _round(state, speech, noise, recipe, steps, rate)
+            first = Refinement(form, 0, np.nan, model, OPTIMISER.init(model.offline))
+        for state in _rounds(first, Recordings(speech, noise, singing, music), recipe, steps, rate):
+            model = state.model
             if progress:
                 progress(state)
-        model = state.model
-    # Half precision halves the file, and its rounding is far below the noise of the last steps.
-    return jax.tree.map(lambda leaf: leaf.astype(jnp.float16), model)
+    # Rounding to half precision halves the file, and changes far less than the last steps did.
+    return jax.tree.map(lambda leaf: np.asarray(leaf).astype(np.float16).astype(np.float32), model)
