@@ -9,19 +9,33 @@ from jax import lax
 
 Result = TypeVar("Result")
 
-_forced = jax.make_user_context(False)  # part of `jit`'s cache key, so the two forms never share compiled code
+_chosen = jax.make_user_context(None)  # part of `jit`'s cache key, so the two forms never share compiled code
 
 
 def by_device(*arguments: Any, cpu: Callable[..., Result], default: Callable[..., Result]) -> Result:
-    """Call `cpu(*arguments)` in code that is compiled for a CPU, and `default(*arguments)` elsewhere."""
-    return default(*arguments) if _forced.value else lax.platform_dependent(*arguments, cpu=cpu, default=default)
+    """Call `cpu(*arguments)` in code that is compiled for a CPU, and `default(*arguments)` elsewhere.
+
+    Both are traced, and must return the same shapes. Calls from inside either of them trace only their own form.
+    """
+    forms = {"cpu": cpu, "default": default}
+    if _chosen.value is not None:
+        return forms[_chosen.value](*arguments)
+
+    def branch(name: str) -> Callable[..., Result]:
+        def run(*arguments: Any) -> Result:
+            with _chosen(name):
+                return forms[name](*arguments)
+
+        return run
+
+    return lax.platform_dependent(*arguments, cpu=branch("cpu"), default=branch("default"))
 
 
 def forcing_accelerator_forms() -> bool:
     """Whether this thread is inside `accelerator_forms`."""
-    return _forced.value
+    return _chosen.value == "default"
 
 
 def accelerator_forms() -> AbstractContextManager:
     """Within this context a CPU runs the forms meant for accelerators, so that they can be tested without one."""
-    return _forced(True)
+    return _chosen("default")

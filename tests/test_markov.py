@@ -1,94 +1,286 @@
+"""The chain against path enumeration and hmmlearn, in the forms for a CPU and for an accelerator."""
+
+import contextlib
+import itertools
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import oracles
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import signal, special
 
 from jaxhmm import markov
+from jaxhmm.devices import accelerator_forms
+from jaxhmm.dsp.decay import decaying_sums
+from jaxhmm.markov import chunks, dense, lanes
+from jaxhmm.markov.semirings import LOG_SUMS, SUMS
+
+FRAMES, STATES = 5, 3
 
 
-def tiny_chain(seed, zeros):
+@pytest.fixture(params=["cpu", "accelerator"])
+def form(request, monkeypatch):
+    """Left to itself, an accelerator would scan a tiny chain. Here it takes three chunks, the last of them padded."""
+    plan = chunks.chunk_length
+    monkeypatch.setattr(chunks, "chunk_length", lambda *sizes: 2 if sizes[2] == FRAMES else plan(*sizes))
+    with accelerator_forms() if request.param == "accelerator" else contextlib.nullcontext():
+        yield
+
+
+def tiny_chain(seed, zeros, varying=False):
     rng = np.random.default_rng(seed)
-    initial, transitions = rng.dirichlet(np.ones(3)), rng.dirichlet(np.ones(3), 3)
+    initial, transitions = rng.dirichlet(np.ones(STATES)), rng.dirichlet(np.ones(STATES), (FRAMES - 1, STATES))
     if zeros:
-        initial, transitions = np.array([1.0, 0, 0]), np.triu(transitions)
-    return (initial, transitions / transitions.sum(1, keepdims=True), rng.normal(size=(6, 3)) * [1, 3, 300][seed % 3])
+        initial, transitions = np.eye(STATES)[0], np.triu(transitions)
+    transitions /= transitions.sum(2, keepdims=True)
+    scores = rng.normal(size=(FRAMES, STATES)) * [1, 3, 300][seed % 3]
+    return initial, transitions if varying else transitions[0], scores
 
 
-CHAINS = pytest.mark.parametrize("chain", [tiny_chain(seed, zeros) for seed in range(6) for zeros in (False, True)])
+def every_path(initial, transitions, scores):
+    """Every path, as one-hot rows [path, time, state], and its joint log probability with the observations."""
+    count, states = scores.shape
+    paths, time = np.array(list(itertools.product(range(states), repeat=count))), np.arange(count)
+    moves = np.broadcast_to(transitions, (FRAMES - 1, states, states))[time[:-1], paths[:, :-1], paths[:, 1:]]
+    joint = oracles.log(initial)[paths[:, 0]] + oracles.log(moves).sum(1) + scores[time, paths].sum(1)
+    return np.eye(states)[paths], joint
 
 
-@CHAINS
-def test_equals_path_enumeration(x64, chain):
-    paths, joint = oracles.all_paths(*chain)
-    chances, visits = special.softmax(joint), np.eye(3)[paths]
-    smoothed, decoded = markov.smooth(*chain), markov.viterbi(*chain)
-    assert_allclose(smoothed.log_likelihood, special.logsumexp(joint), rtol=1e-12)
-    assert_allclose(smoothed.posteriors, np.einsum("p,pts->ts", chances, visits), atol=1e-11)
-    assert_allclose(
-        smoothed.transition_counts, np.einsum("p,pta,ptb->ab", chances, visits[:, :-1], visits[:, 1:]), atol=1e-11
-    )
-    assert_array_equal(decoded.path, paths[joint.argmax()])
-    assert_allclose(decoded.log_probability, joint.max(), rtol=1e-12)
-    for t in range(6):
-        paths, joint = oracles.all_paths(*chain[:2], chain[2][: t + 1])
-        assert_allclose(markov.filter(*chain).beliefs[t], special.softmax(joint) @ np.eye(3)[paths[:, -1]], atol=1e-11)
-        assert markov.viterbi_online(*chain).path[t] == paths[joint.argmax(), -1]
+def assert_trees_close(found, expected, **tolerances):
+    jax.tree.map(partial(assert_allclose, equal_nan=False, **tolerances), found, expected)
+
+
+@pytest.mark.parametrize("varying", [False, True])
+def test_equals_path_enumeration(x64, form, varying):
+    for seed, zeros in itertools.product(range(6), (False, True)):
+        chain = tiny_chain(seed, zeros, varying)
+        visits, joint = every_path(*chain)
+        chances = special.softmax(joint)
+        pairs = np.einsum("p,pta,ptb->tab", chances, visits[:, :-1], visits[:, 1:])
+        smoothed, online = markov.smooth(*chain), markov.viterbi_online(*chain)
+        assert_allclose(smoothed.log_likelihood, special.logsumexp(joint), rtol=1e-12)
+        assert_allclose(smoothed.posteriors, np.einsum("p,pts->ts", chances, visits), atol=1e-11)
+        assert_allclose(smoothed.initial_counts, chances @ visits[:, 0], atol=1e-11)
+        assert_allclose(smoothed.transition_counts, pairs.sum(0), atol=1e-11)
+        assert_allclose(markov.pairwise(*chain), pairs, atol=1e-11)
+        assert_trees_close(tuple(markov.viterbi(*chain)), (visits[joint.argmax()].argmax(1), joint.max()), rtol=1e-12)
+        assert_allclose(online.log_probability, joint.max(), rtol=1e-12)
+        for t in range(FRAMES):
+            visits, joint = every_path(*chain[:2], chain[2][: t + 1])
+            assert_allclose(smoothed.beliefs[t], special.softmax(joint) @ visits[:, -1], atol=1e-11)
+            assert online.path[t] == visits[joint.argmax(), -1].argmax()
+        filtered = markov.filter(*chain)
+        assert_trees_close(tuple(filtered), (smoothed.beliefs, smoothed.log_likelihood), atol=1e-11)
+
+
+def polynomial_smooth(initial, transitions, scores):
+    """Sums of products over all paths. With no logarithm of a probability, its derivatives at 0 are the limits."""
+
+    def weighed(count):
+        paths, time = np.array(list(itertools.product(range(len(initial)), repeat=count))), np.arange(count)
+        steps = jnp.broadcast_to(transitions, (len(scores) - 1, *transitions.shape[-2:]))
+        moves = steps[time[:-1], paths[:, :-1], paths[:, 1:]]
+        weights = initial[paths[:, 0]] * jnp.exp(scores[time, paths].sum(1))
+        for step in range(count - 1):
+            weights *= moves[:, step]
+        return np.eye(len(initial))[paths], weights / weights.sum(), weights.sum()
+
+    visits, chances, total = weighed(len(scores))
+    beliefs = jnp.stack([each[1] @ each[0][:, -1] for each in map(weighed, range(1, len(scores) + 1))])
+    posteriors = jnp.tensordot(chances, visits, 1)
+    counts = jnp.tensordot(chances, np.einsum("pta,ptb->pab", visits[:, :-1], visits[:, 1:]), 1)
+    return markov.Smoothed(posteriors, jnp.log(total), beliefs, posteriors[0], counts)
+
+
+def moderate_chains(varying=False):
+    """With no zeros, with zeros in `initial` alone, and with zeros in both."""
+    positive, zeros = tiny_chain(0, False, varying), tiny_chain(0, True, varying)
+    return [positive, (zeros[0], *positive[1:]), zeros]
+
+
+def test_every_derivative_is_right_even_at_zeros(x64, form):
+    found, expected = (jax.jit(jax.jacrev(run, (0, 1, 2))) for run in (markov.smooth, polynomial_smooth))
+    for chain in moderate_chains():
+        assert_trees_close(found(*chain), expected(*chain), atol=1e-10)
+
+
+def test_first_and_second_derivatives_of_the_likelihood_with_varying_transitions(x64, form):
+    def curvature(function):
+        return jax.jit(lambda chain, direction: jax.jvp(jax.grad(function, (0, 1, 2)), chain, direction))
+
+    found, expected = curvature(markov.log_likelihood), curvature(lambda *chain: polynomial_smooth(*chain)[1])
+    for chain in moderate_chains(varying=True):
+        direction = tiny_chain(1, False, varying=True)
+        assert_trees_close(found(chain, direction), expected(chain, direction), atol=1e-9)
+
+
+def test_gradients_are_the_counts_for_scores_of_any_size(x64):
+    def gradients(*chain):
+        runs = markov.log_likelihood, lambda *chain: markov.viterbi(*chain).log_probability
+        return [jax.grad(run, (0, 1, 2))(*chain) for run in runs]
+
+    gradients = jax.jit(gradients)
+    for seed, zeros in itertools.product(range(6), (False, True)):
+        chain = tiny_chain(seed, zeros)
+        visits, joint = every_path(*chain)
+        for slopes, chances in zip(gradients(*chain), (special.softmax(joint), joint == joint.max()), strict=True):
+            assert_allclose(slopes[0] * chain[0], chances @ visits[:, 0], atol=1e-10)
+            counts = np.einsum("p,pta,ptb->ab", chances, visits[:, :-1], visits[:, 1:])
+            assert_allclose(slopes[1] * chain[1], counts, atol=1e-10)
+            assert_allclose(slopes[2], np.einsum("p,pts->ts", chances, visits), atol=1e-10)
+
+
+def looped_posteriors(transitions, scores):
+    """Forward-backward from a uniform start, in plain loops."""
+    forward, backward = [jnp.exp(scores[0])], [jnp.ones_like(scores[0])]
+    for earlier, later in zip(scores[1:], scores[:0:-1], strict=True):
+        forward.append(forward[-1] @ transitions * jnp.exp(earlier))
+        backward.append(transitions @ (backward[-1] * jnp.exp(later)))
+    return jnp.stack(forward) * jnp.stack(backward[::-1]) / forward[-1].sum(), jnp.log(forward[-1].mean())
+
+
+def transformed(function, names, mapper, transitions, scores):
+    """Apply the transforms, innermost first, to a scalar function. The first `vmap` is over transitions too."""
+    rng = np.random.default_rng(0)
+
+    def scalar(values):
+        return sum(jnp.sin(leaf + np.arange(leaf.size).reshape(leaf.shape)).sum() for leaf in jax.tree.leaves(values))
+
+    for depth, name in enumerate(names):
+        if name == "jit":
+            function = jax.jit(function)
+        elif name == "grad":
+            function = partial(lambda inner, *both: scalar(jax.grad(inner, (0, 1))(*both)), function)
+        elif name == "jvp":
+            function = partial(lambda inner, *both: jax.jvp(inner, both, tuple(map(jnp.cos, both)))[1], function)
+        else:
+            shared = "vmap" in names[:depth]
+            function = partial(lambda inner, shared, *both: scalar(mapper(inner, shared)(*both)), function, shared)
+            transitions = transitions if shared else np.stack([transitions, transitions[::-1]])
+            scores = scores + rng.normal(size=(2, *scores.shape))
+    return jax.jit(function)(transitions, scores)
+
+
+def by_vmap(function, shared):
+    return jax.vmap(function, (None if shared else 0, 0))
+
+
+def by_loop(function, shared):
+    if shared:
+        return lambda transitions, tables: jax.lax.map(partial(function, transitions), tables)
+    return lambda *both: jax.lax.map(lambda row: function(*row), both)
+
+
+def lean_posteriors(transitions, scores):
+    return dense.posteriors(jnp.full_like(scores[:1], 1 / len(transitions)), transitions[None], scores[None])[0]
+
+
+SUBJECTS = {
+    "likelihood": (
+        lambda transitions, scores: markov.log_likelihood(np.full(9, 1 / 9), transitions, scores),
+        lambda *both: looped_posteriors(*both)[1],
+    ),
+    "posteriors": (
+        lambda *both: jnp.square(lean_posteriors(*both)).sum(),
+        lambda *both: jnp.square(looped_posteriors(*both)[0]).sum(),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("subject", "names"),
+    [
+        ("likelihood", "vmap vmap grad"),
+        ("likelihood", "jvp jit vmap"),
+        ("posteriors", "vmap vmap grad"),
+        ("posteriors", "grad vmap jvp"),
+        ("posteriors", "jvp grad vmap"),
+    ],
+)
+def test_compositions_of_transforms_equal_loops(x64, form, subject, names):
+    # Nine states, since a CPU multiplies more than eight in a way that depends on the batch.
+    rng = np.random.default_rng(0)
+    arguments = rng.dirichlet(np.ones(9), 9), rng.normal(size=(FRAMES, 9))
+    ours, plain = SUBJECTS[subject]
+    found = transformed(ours, names.split(), by_vmap, *arguments)
+    assert_allclose(found, transformed(plain, names.split(), by_loop, *arguments), rtol=1e-9, equal_nan=False)
+
+
+def test_one_row_with_zeros_makes_the_whole_batch_exact(x64):
+    chains = [tiny_chain(2, zeros) for zeros in (False, True)]
+    found = jax.vmap(markov.log_likelihood)(*map(np.stack, zip(*chains, strict=True)))
+    assert_allclose(found, [special.logsumexp(every_path(*chain)[1]) for chain in chains], rtol=1e-12)
+
+
+def test_sampled_paths_follow_the_posterior(form, optimised):
+    draw = jax.jit(jax.vmap(markov.sample_path, (0, None, None, None)))
+    for zeros in (False, True):
+        chain = tiny_chain(0, zeros, varying=True)
+        draws = draw(jax.random.split(jax.random.key(0), 100_000), *chain)
+        expected = special.softmax(every_path(*chain)[1]) * len(draws)
+        counts = np.bincount(np.ravel_multi_index(np.asarray(draws).T, (STATES,) * FRAMES), minlength=len(expected))
+        assert (abs(counts - expected) <= 5 * np.sqrt(expected) + 2 * (expected > 0)).all()
 
 
 @jax.jit
-def gradients(*chain):
-    return [
-        jax.grad(lambda *chain, run=run: run(*chain)[1], argnums=(1, 2))(*chain)
-        for run in (markov.smooth, markov.filter, markov.viterbi)
-    ]
-
-
-@CHAINS
-def test_gradient_of_the_likelihood_is_the_posteriors(x64, chain):
-    smoothed, (*soft, (_, hard)) = markov.smooth(*chain), gradients(*chain)
-    for by_transitions, by_scores in soft:
-        assert_allclose(by_scores, smoothed.posteriors, atol=1e-10)
-        assert_allclose(by_transitions * chain[1], smoothed.transition_counts, atol=1e-10)
-    assert_allclose(hard, np.eye(3)[markov.viterbi(*chain).path])
-
-
-@pytest.mark.parametrize("zeros", [False, True])
-def test_sampled_paths_follow_the_posterior(zeros):
-    chain = tiny_chain(0, zeros)
-    _, joint = oracles.all_paths(*chain)
-    draws = jax.vmap(lambda key: markov.sample_path(key, *chain))(jax.random.split(jax.random.key(0), 100_000))
-    counts = np.bincount(np.ravel_multi_index(np.asarray(draws).T, (3,) * 6), minlength=len(joint))
-    expected = special.softmax(joint) * len(draws)
-    assert (abs(counts - expected) <= 5 * np.sqrt(expected) + 2 * (expected > 0)).all()
-
-
-@pytest.mark.parametrize("zeros", [False, True])
-def test_padding_and_packing_change_nothing(x64, zeros):
-    initial, transitions, scores = tiny_chain(1, zeros)
-    parts = [scores[:2], scores[2:]]
-    packed = np.vstack([scores, np.full((3, 3), np.nan)]), np.arange(9) < 6
-    smoothed = markov.smooth(initial, transitions, *packed, starts=np.arange(9) == 2)
-    alone = [markov.smooth(initial, transitions, part) for part in parts]
-    assert_allclose(
-        smoothed.posteriors, np.vstack([*(part.posteriors for part in alone), np.zeros((3, 3))]), atol=1e-12
+def with_flags(initial, transitions, scores, mask, starts):
+    chain = initial, transitions, scores, mask
+    return (
+        markov.smooth(*chain, starts=starts),
+        markov.viterbi(*chain, starts=starts),
+        jax.grad(markov.log_likelihood, (0, 1, 2))(*chain, starts=starts),
     )
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_padding_and_packing_change_nothing(x64, form, zeros):
+    initial, transitions, scores = tiny_chain(1, zeros)
+    scores[4] = np.nan
+    smoothed, decoded, slopes = with_flags(initial, transitions, scores, np.arange(5) < 4, np.arange(5) == 1)
+    parts = [(initial, transitions, part) for part in (scores[:1], scores[1:4])]
+    alone = [jax.jit(polynomial_smooth)(*part) for part in parts]
+    posteriors = np.vstack([*(part.posteriors for part in alone), np.zeros(STATES)])
+    assert_allclose(smoothed.posteriors, posteriors, atol=1e-12)
     for name in ("log_likelihood", "initial_counts", "transition_counts"):
         assert_allclose(getattr(smoothed, name), sum(getattr(part, name) for part in alone), atol=1e-12)
-    decoded = markov.viterbi(initial, transitions, *packed, starts=np.arange(9) == 2)
-    best = [oracles.viterbi(initial, transitions, part) for part in parts]
-    assert_array_equal(decoded.path[:6], np.concatenate([path for _, path in best]))
+    counts = slopes[0] * initial, slopes[1] * transitions, slopes[2]
+    assert_trees_close(counts, (smoothed.initial_counts, smoothed.transition_counts, posteriors), atol=1e-12)
+    best = [oracles.viterbi(*part) for part in parts]
+    assert_array_equal(decoded.path[:4], np.concatenate([path for _, path in best]))
     assert_allclose(decoded.log_probability, sum(total for total, _ in best))
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_an_impossible_frame_gives_minus_infinity_and_spares_other_sequences(x64, form, zeros):
+    initial, transitions, scores = tiny_chain(0, zeros)
+    scores[1] = -np.inf
+    smoothed, decoded, slopes = with_flags(initial, transitions, scores, np.ones(5, bool), np.arange(5) == 3)
+    assert smoothed.log_likelihood == decoded.log_probability == -np.inf
+    assert all(np.isfinite(values).all() for values in (smoothed.posteriors, *slopes))
+    assert_allclose(smoothed.beliefs[0], special.softmax(oracles.log(initial) + scores[0]))
+    assert_allclose(smoothed.posteriors[3:], oracles.forward_backward(initial, transitions, scores[3:])[0], atol=1e-12)
+
+
+def test_a_nan_score_shows_in_the_totals(x64, form):
+    for zeros, state in itertools.product((False, True), range(STATES)):
+        initial, transitions, scores = tiny_chain(0, zeros)
+        scores[2, state] = np.nan
+        smoothed, decoded, _ = with_flags(initial, transitions, scores, np.ones(5, bool), np.zeros(5, bool))
+        assert np.isnan([smoothed.log_likelihood, decoded.log_probability]).all()
 
 
 def test_a_masked_frame_inside_a_sequence_is_unobserved(x64):
     initial, transitions, scores = tiny_chain(1, False)
-    mask = np.arange(6) != 2
-    expected, total = oracles.forward_backward(initial, transitions, scores * mask[:, None])
-    smoothed = markov.smooth(initial, transitions, scores, mask)
-    assert_allclose(smoothed.posteriors, expected * mask[:, None], atol=1e-12)
+    mask = np.array([True, True, False, True, False])
+    expected, total = oracles.forward_backward(initial, transitions, (scores * mask[:, None])[:4])
+    expected = np.vstack([expected, np.zeros(STATES)])
+    smoothed, _, slopes = with_flags(initial, transitions, scores, mask, np.zeros(5, bool))
+    assert_trees_close([smoothed.posteriors, slopes[2]], [expected * mask[:, None]] * 2, atol=1e-12)
     assert_allclose(smoothed.log_likelihood, total)
+    assert_allclose(markov.smooth(initial, transitions, scores, mask, fill_gaps=True).posteriors, expected, atol=1e-12)
 
 
 def long_chain(states, left_to_right=False):
@@ -103,14 +295,26 @@ def long_chain(states, left_to_right=False):
     return np.eye(states)[0], transitions, scores
 
 
-@pytest.mark.parametrize("chain", [long_chain(5), long_chain(8), long_chain(40), long_chain(5, left_to_right=True)])
-def test_float32_matches_hmmlearn_on_long_sequences(chain):
+def assert_matches_hmmlearn(chain):
     expected, total = oracles.forward_backward(*chain)
     smoothed = markov.smooth(*chain)
     assert smoothed.posteriors.dtype == np.float32
     assert abs(smoothed.posteriors - expected).max() < 1e-3
     assert_allclose(smoothed.log_likelihood, total, rtol=2e-6)
+    assert_allclose(smoothed.transition_counts.sum(1), expected[:-1].sum(0), rtol=1e-3)
     assert np.mean(markov.viterbi(*chain).path != oracles.viterbi(*chain)[1]) < 1e-3
+
+
+@pytest.mark.parametrize("left_to_right", [False, True])
+def test_float32_matches_hmmlearn_on_long_sequences(form, left_to_right):
+    assert_matches_hmmlearn(long_chain(5, left_to_right))
+
+
+def test_many_states_match_hmmlearn(form, monkeypatch):
+    """Without room for matrices, an accelerator runs lanes too."""
+    monkeypatch.setattr(chunks, "MOST_ENTRIES", 0)
+    initial, transitions, scores = long_chain(20)
+    assert_matches_hmmlearn((initial, transitions, scores[: lanes.FEWEST_LANES * lanes.LANE + 1]))
 
 
 def test_lanes_are_exact_whether_or_not_the_chain_forgets(x64):
@@ -121,33 +325,74 @@ def test_lanes_are_exact_whether_or_not_the_chain_forgets(x64):
     tables, starts = strength[..., None] * rng.normal(size=(3, 6001, 3)), np.arange(6001) == 2500
 
     def infer(scores):
-        slope = jax.grad(lambda scores: markov.filter(initial, transitions, scores, starts=starts).log_likelihood)
-        return *(run(initial, transitions, scores, starts=starts) for run in (markov.smooth, markov.viterbi)), slope(
-            scores
-        )
+        total, slopes = jax.value_and_grad(markov.log_likelihood, 2)(initial, transitions, scores, starts=starts)
+        return total, slopes, markov.viterbi(initial, transitions, scores, starts=starts).path
 
-    smoothed, decoded, slopes = jax.jit(jax.vmap(infer))(tables)
-    for row, scores in enumerate(tables):
+    for scores, total, slopes, path in zip(tables, *jax.jit(jax.vmap(infer))(tables), strict=True):
         parts = [(initial, transitions, part) for part in np.split(scores, [2500])]
         posteriors, totals = zip(*(oracles.forward_backward(*part) for part in parts), strict=True)
-        assert_allclose(smoothed.posteriors[row], np.vstack(posteriors), atol=1e-8)
-        assert_allclose(slopes[row], np.vstack(posteriors), atol=1e-8)
-        assert_allclose(smoothed.log_likelihood[row], sum(totals), rtol=1e-11)
-        assert_array_equal(decoded.path[row], np.concatenate([oracles.viterbi(*part)[1] for part in parts]))
+        assert_allclose(slopes, np.vstack(posteriors), atol=1e-8)
+        assert_allclose(total, sum(totals), rtol=1e-11)
+        assert_array_equal(path, np.concatenate([oracles.viterbi(*part)[1] for part in parts]))
 
 
-@pytest.mark.parametrize("zeros", [False, True])
-def test_an_impossible_frame_gives_minus_infinity_and_no_nan(zeros):
-    initial, transitions, scores = tiny_chain(0, zeros)
-    scores[3] = -np.inf
-    smoothed = markov.smooth(initial, transitions, scores)
-    assert smoothed.log_likelihood == markov.viterbi(initial, transitions, scores).log_probability == -np.inf
-    assert np.isfinite(smoothed.posteriors).all()
+@pytest.mark.parametrize("frames", [1, 313])
+def test_dense_chains_match_hmmlearn(form, frames):
+    rng = np.random.default_rng(0)
+    transitions = (1 - 2e-8) * rng.dirichlet(np.full(20, 0.05), (2, 20)) + 1e-9
+    chains = transitions[:, 0], transitions, 20 * rng.normal(size=(2, frames, 20))
+    for run, causal in ((dense.posteriors, False), (dense.beliefs, True)):
+        expected = [oracles.forward_backward(*chain, causal)[0] for chain in zip(*chains, strict=True)]
+        assert_allclose(run(*chains), expected, atol=2e-5)
 
 
-def test_wrong_shapes_are_named():
+@pytest.mark.parametrize("ring", [SUMS, LOG_SUMS])
+def test_plans_are_shallow_for_few_states_and_bounded_for_many(ring):
+    assert chunks.chunk_length(ring, 1, 1_000_000, 8) <= 256
+    for rows, count, states in itertools.product((1, 360), (626, 1_000_000), (8, 64, 1024)):
+        length = chunks.chunk_length(ring, rows, count, states)
+        assert length == count or rows * count / length * states**2 <= 2**26
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_decaying_sums_keep_small_totals_beside_large_ones(form, reverse):
+    rng, order = np.random.default_rng(0), slice(None, None, -1 if reverse else 1)
+    values, poles = 10 ** rng.uniform(-25, 5, (803, 2, 3)) * (rng.random((803, 2, 3)) < 0.2), np.array([0, 0.5, 0.99])
+    start = rng.random((2, 3))
+    expected = [
+        signal.lfilter([1], [1, -pole], values[order, :, band], 0, pole * start[None, :, band])[0][order]
+        for band, pole in enumerate(poles)
+    ]
+    assert_allclose(decaying_sums(values, poles, start, reverse), np.stack(expected, 2), rtol=2e-5, atol=1e-36)
+
+
+def test_derivatives_of_decaying_sums_equal_a_scans(x64, form):
+    def scanned(values, pole, start, reverse):
+        return jax.lax.scan(lambda total, value: (pole * total + value,) * 2, start, values, reverse=reverse)[1]
+
+    def curvature(sums):
+        def loss(values, pole, start):
+            both = jax.vmap(lambda row: sums(row, pole, start, False) * sums(row, pole, start, True))(values)
+            return jnp.sin(both).sum()
+
+        return jax.jit(lambda *point: jax.jvp(jax.grad(loss, (0, 1, 2)), point, point))
+
+    rng = np.random.default_rng(0)
+    point = rng.normal(size=(2, 37, 3)), np.array([0, 0.5, 0.9]), rng.random(3)
+    assert_trees_close(curvature(decaying_sums)(*point), curvature(scanned)(*point), rtol=1e-9, atol=1e-9)
+
+
+def test_bad_arguments_are_named():
     initial, transitions, scores = tiny_chain(0, False)
     with pytest.raises(ValueError, match=r"scores \[time, state\]"):
         markov.smooth(initial, transitions, scores.T)
+    with pytest.raises(ValueError, match=r"\[time - 1, state, state\]"):
+        markov.smooth(initial, np.stack([transitions] * FRAMES), scores)
     with pytest.raises(ValueError, match="mask must have shape"):
         markov.viterbi(initial, transitions, scores, np.ones(2, bool))
+    runs = markov.filter, markov.smooth, markov.log_likelihood, markov.pairwise, markov.viterbi, markov.viterbi_online
+    for run in (*runs, partial(markov.sample_path, jax.random.key(0))):
+        with pytest.raises(ValueError, match=r"transitions .* not to 7; if these are counts"):
+            run(initial, 7 * transitions, scores)
+        with pytest.raises(ValueError, match=r"initial .* logarithms"):
+            run(np.log(initial), transitions, scores)

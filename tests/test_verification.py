@@ -51,8 +51,10 @@ def test_a_failure_is_the_exit_code(monkeypatch, tmp_path):
 
 
 def test_a_transposed_transition_matrix_is_caught(plant):
-    make_chain = markov.smoothing.make_chain
-    plant(markov.smoothing, "make_chain", lambda initial, transitions, *rest: make_chain(initial, transitions.T, *rest))
+    make_chain = markov.statistics.make_chain
+    plant(
+        markov.statistics, "make_chain", lambda initial, transitions, *rest: make_chain(initial, transitions.T, *rest)
+    )
     assert "Baum, covariance method: reports the likelihood" in failures("baum")
 
 

@@ -58,7 +58,7 @@ def _in_chunks(values: Track, pole: Array, start: Array, reverse: bool) -> Track
     chunks = jnp.pad(values, [(spare, 0) if reverse else (0, spare)] + [(0, 0)] * len(frame))
     chunks = chunks.reshape(-1, length, *frame)
 
-    place = jnp.arange(length, dtype=values.dtype)[:: -1 if reverse else 1].reshape(-1, *[1] * len(frame))
+    place = jnp.arange(length)[:: -1 if reverse else 1].reshape(-1, *[1] * len(frame))
     lags = place[:, None] - place
     # The barrier has the powers stored, where XLA would work them out again for every term.
     weights, carried = lax.optimization_barrier((pole ** jnp.maximum(lags, 0), pole ** (place + 1)))

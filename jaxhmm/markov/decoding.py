@@ -1,67 +1,98 @@
 """Single paths through the chain: the most likely one, and draws from the posterior."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxhmm.markov import lanes
-from jaxhmm.markov.chain import Chain, make_chain
-from jaxhmm.markov.logspace import log_forward
-from jaxhmm.numerics import finite_max, safe_log
-from jaxhmm.short_axes import max_over
+from jaxhmm.devices import by_device
+from jaxhmm.markov import chunks, lanes
+from jaxhmm.markov.batches import in_every_row
+from jaxhmm.markov.chain import Chain, as_arrays, check_probabilities, make_chain
+from jaxhmm.markov.messages import messages
+from jaxhmm.markov.semirings import LOG_SUMS, MAXIMA, SUMS, Semiring, sums_are_exact
+from jaxhmm.markov.steps import Frame, Matrix
+from jaxhmm.numerics import safe_log
+from jaxhmm.short_axes import argmax_over, sum_over
+
+Merits = Float[Array, "time state"]
+Path = Int[Array, " time"]
 
 
 class Decoded(NamedTuple):
-    """A state for each frame. Entries after the last observed frame mean nothing."""
+    """A state for each frame.
 
-    path: Int[Array, " time"]
-    log_probability: Float[Array, ""]  # log p(most likely path, y)
+    Attributes:
+        path: the states [time]. Those after the last observed frame mean nothing.
+        log_probability: log p(most likely path, y), summed over the sequences [].
+    """
 
-
-def _reach(linked: Bool[Array, " time"], like: Array) -> Float[Array, " time"]:
-    """The bound of a clamp that zeroes what crosses no link. XLA does not vectorise a `where` that differs by lane."""
-    return jnp.where(linked, jnp.inf, 0).astype(like.dtype)
-
-
-def _extend(log_transitions: Array, best: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
-    scores, reach = frame
-    # Without the shift, totals outgrow the differences that float32 must resolve.
-    arriving = max_over(best[:, None] + log_transitions, 0)[0] - finite_max(best, axis=0)
-    best = scores + lax.clamp(-reach, arriving, reach)
-    return best, best
+    path: Path
+    log_probability: Float[Array, ""]
 
 
-def _best_so_far(chain: Chain) -> tuple[Float[Array, "time state"], Float[Array, ""]]:
-    """Score the best path into each state, relative to the frame before, and the best path overall."""
-    start, frames = jnp.zeros_like(chain.scores[0]), (chain.scores, _reach(chain.linked, chain.scores))
-    best = lanes.scan(lanes.Recursion(_extend, in_logs=True), safe_log(chain.transitions), start, frames)
-    # The shifts are constants, so a sequence's last frame carries the gradient of its whole path.
-    steps = max_over(jnp.where(chain.continues[:, None], lax.stop_gradient(best), best), 1)[:, 0] + chain.shifts
-    return best, jnp.where(chain.linked | chain.first, steps, 0).sum()
+def _merits(ring: Semiring, chain: Chain) -> Merits:
+    """The log weight, up to a constant in each frame, of the paths that end in each state."""
+    (predicted,) = messages(ring, chain.transitions, ring.from_logs(chain.scores), chain.continues, both=False)
+    return ring.to_logs(predicted) + chain.scores
 
 
-def _step_back(arrivals: Array, following: Array, frame: tuple[Array, Array]) -> tuple[Array, Array]:
-    merit, reach = frame
-    state = jnp.argmax(merit + lax.clamp(-reach, arrivals[following], reach))
+def _step_back(_: Semiring, shared: Matrix | None, following: Array, frame: Frame) -> tuple[Array, Array]:
+    """Choose the state that maximises its merit plus the log transition to the state that follows."""
+    arrivals = (shared if frame.matrix is None else frame.matrix).at[following].get(mode="promise_in_bounds")
+    state = argmax_over(frame.evidence + jnp.where(frame.leads_on, arrivals, 0), 0)[0]
     return state, state
 
 
-def _trace_back(chain: Chain, merits: Float[Array, "time state"]) -> Int[Array, " time"]:
-    """Choose, from the end, the state that maximises its merit plus the log transition to its successor."""
-    arrivals, merits = lax.stop_gradient((safe_log(chain.transitions).T, merits))
-    return lanes.scan(
-        lanes.Recursion(_step_back, reverse=True),
-        arrivals,
-        jnp.zeros((), int),
-        (merits, _reach(chain.continues, merits)),
-    )
+def _trace_in_lanes(shared: Matrix | None, frames: Frame) -> Path:
+    return lanes.scan(lanes.Recursion(_step_back, MAXIMA, reverse=True), shared, jnp.zeros((), int), frames)
+
+
+def _trace_by_doubling(shared: Matrix | None, frames: Frame) -> Path:
+    """Tabulate each frame's choice for every state that might follow, and compose the tables."""
+    choose, states = partial(_step_back, MAXIMA, shared), jnp.arange(frames.evidence.shape[1])
+    tables, _ = jax.vmap(jax.vmap(choose, (0, None)), (None, 0))(states, frames)
+    return chunks.doubled(lambda table, later: table.at[later].get(mode="promise_in_bounds"), tables)[0][:, 0]
+
+
+def _trace_back(chain: Chain, merits: Merits) -> Path:
+    arrivals = safe_log(chain.transitions).mT
+    shared, varying = (arrivals, None) if arrivals.ndim == 2 else (None, arrivals)
+    frames = Frame(merits, chain.continues, varying)
+    return by_device(shared, frames, cpu=_trace_in_lanes, default=_trace_by_doubling)
+
+
+def _log_probability(chain: Chain, path: Path) -> Float[Array, ""]:
+    """Add up the terms of one path, so that the gradient is that path's too."""
+    places = (jnp.arange(len(path)),) if chain.transitions.ndim == 3 else ()
+    moves = safe_log(chain.transitions).at[*places, path, jnp.roll(path, -1)].get(mode="promise_in_bounds")
+    scores = jnp.take_along_axis(chain.scores, path[:, None], axis=1, mode="promise_in_bounds")[:, 0]
+    scores = jnp.where(jnp.isnan(sum_over(chain.scores, 1)[:, 0]), jnp.nan, scores)  # even if the path avoids it
+    return jnp.where(chain.inside, scores + chain.shifts + jnp.where(chain.continues, moves, 0), 0).sum()
+
+
+@partial(jax.jit, static_argnames="online")
+def _decode(arrays: tuple, mask: ArrayLike | None, starts: ArrayLike | None, online: bool) -> Decoded:
+    chain = make_chain(*as_arrays(*arrays), mask, starts)
+    fixed = lax.stop_gradient(chain)
+    merits = _merits(MAXIMA, fixed)
+    path = _trace_back(fixed, merits)
+    return Decoded(argmax_over(merits, 1)[:, 0] if online else path, _log_probability(chain, path))
 
 
 @jax.jit
+def _draw(key: PRNGKeyArray, arrays: tuple, mask: ArrayLike | None, starts: ArrayLike | None) -> Path:
+    chain = lax.stop_gradient(make_chain(*as_arrays(*arrays), mask, starts))
+    exact = in_every_row(sums_are_exact(chain.transitions))
+    merits = lax.cond(exact, partial(_merits, SUMS), partial(_merits, LOG_SUMS), chain)
+    # Gumbel noise turns each arg max of the trace back into a draw.
+    return _trace_back(chain, merits + jax.random.gumbel(key, merits.shape, merits.dtype))
+
+
 def viterbi(
     initial: ArrayLike,
     transitions: ArrayLike,
@@ -70,13 +101,23 @@ def viterbi(
     *,
     starts: ArrayLike | None = None,
 ) -> Decoded:
-    """Find the most likely path. See `jaxhmm.markov` for the arguments."""
-    chain = make_chain(initial, transitions, scores, mask, starts)
-    best, log_probability = _best_so_far(chain)
-    return Decoded(_trace_back(chain, best), log_probability)
+    """Find the most likely path.
+
+    Args:
+        initial: the probability of each first state [state].
+        transitions: probabilities [from, to], or [time - 1, from, to] if they vary in time.
+        scores: log p(observation | state) [time, state].
+        mask: False where a frame is not observed [time]. The last observed frame ends the sequence.
+        starts: True where a new, independent sequence begins [time].
+
+    >>> scores = jnp.log(jnp.array([[0.6, 0.4], [0.1, 0.9]]))
+    >>> viterbi([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], scores).path.tolist()
+    [1, 1]
+    """
+    check_probabilities(initial, transitions)
+    return _decode((initial, transitions, scores), mask, starts, online=False)
 
 
-@jax.jit
 def viterbi_online(
     initial: ArrayLike,
     transitions: ArrayLike,
@@ -85,12 +126,23 @@ def viterbi_online(
     *,
     starts: ArrayLike | None = None,
 ) -> Decoded:
-    """Find, for each frame, the state in which the most likely path up to that frame ends."""
-    best, log_probability = _best_so_far(make_chain(initial, transitions, scores, mask, starts))
-    return Decoded(best.argmax(1), log_probability)
+    """Find, for each frame, the state in which the most likely path up to that frame ends.
+
+    Args:
+        initial: the probability of each first state [state].
+        transitions: probabilities [from, to], or [time - 1, from, to] if they vary in time.
+        scores: log p(observation | state) [time, state].
+        mask: False where a frame is not observed [time]. The last observed frame ends the sequence.
+        starts: True where a new, independent sequence begins [time].
+
+    >>> scores = jnp.log(jnp.array([[0.6, 0.4], [0.1, 0.9]]))
+    >>> viterbi_online([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], scores).path.tolist()
+    [0, 1]
+    """
+    check_probabilities(initial, transitions)
+    return _decode((initial, transitions, scores), mask, starts, online=True)
 
 
-@jax.jit
 def sample_path(
     key: PRNGKeyArray,
     initial: ArrayLike,
@@ -99,9 +151,19 @@ def sample_path(
     mask: ArrayLike | None = None,
     *,
     starts: ArrayLike | None = None,
-) -> Int[Array, " time"]:
-    """Draw a path from p(x | y) by filtering forwards and sampling backwards."""
-    chain = make_chain(initial, transitions, scores, mask, starts)
-    log_beliefs, _ = log_forward(chain)
-    # Gumbel noise turns each arg max of the trace back into a draw.
-    return _trace_back(chain, log_beliefs + jax.random.gumbel(key, log_beliefs.shape, log_beliefs.dtype))
+) -> Path:
+    """Draw a path [time] from p(x | y), by filtering forwards and sampling backwards.
+
+    Args:
+        key: a JAX random key.
+        initial: the probability of each first state [state].
+        transitions: probabilities [from, to], or [time - 1, from, to] if they vary in time.
+        scores: log p(observation | state) [time, state].
+        mask: False where a frame is not observed [time]. The last observed frame ends the sequence.
+        starts: True where a new, independent sequence begins [time].
+
+    >>> sample_path(jax.random.key(0), [1.0, 0.0], [[0.0, 1.0], [1.0, 0.0]], jnp.zeros((3, 2))).tolist()
+    [0, 1, 0]
+    """
+    check_probabilities(initial, transitions)
+    return _draw(key, (initial, transitions, scores), mask, starts)

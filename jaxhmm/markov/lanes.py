@@ -15,6 +15,9 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Shaped
 
+from jaxhmm.markov.batches import in_every_row
+from jaxhmm.markov.semirings import Semiring
+
 LANE, WARM_UP = 304, 48  # frames; rows a power of two apart would compete for the cache
 FEWEST_LANES, MOST_LANES = 16, 1024  # fewer do not repay their compilation, and each repair looks at all
 ROUNDINGS = 32  # by which two values may differ and be the same
@@ -23,14 +26,20 @@ Outputs = Shaped[Array, "time ..."]
 
 
 class Recursion(NamedTuple):
-    """`step(constants, value, frame)` returns the next value and an output."""
+    """`step(ring, constants, value, frame)` returns the next value and an output."""
 
-    step: Callable[[Any, Array, Any], tuple[Array, Array]]
+    step: Callable[[Semiring, Any, Array, Any], tuple[Array, Array]]
+    ring: Semiring
     reverse: bool = False
-    in_logs: bool = False  # so values are compared by their difference, not their ratio
 
     def run(self, constants: Any, start: Array, frames: Any) -> tuple[Array, Outputs]:
-        return lax.scan(partial(self.step, constants), start, frames, reverse=self.reverse)
+        step = partial(self.step, self.ring, constants)
+        if self.ring.in_logs:  # or a gradient would keep a [time, state, state] array
+            step = jax.checkpoint(step, prevent_cse=False)
+        return lax.scan(step, start, frames, reverse=self.reverse)
+
+
+Scan = Callable[[Recursion, Any, Array, Any], Outputs]
 
 
 class _Lanes(NamedTuple):
@@ -39,14 +48,17 @@ class _Lanes(NamedTuple):
     outputs: Shaped[Array, "lane time ..."]
 
 
+def plain_scan(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
+    """Return the output at each frame, one frame after another."""
+    return recursion.run(constants, start, frames)[1]
+
+
 def scan(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
-    """Return the output at each frame."""
-    if len(jax.tree.leaves(frames)[0]) < FEWEST_LANES * LANE:
-        return recursion.run(constants, start, frames)[1]
-    return _in_lanes(recursion, constants, start, frames)
+    """Return the output at each frame. The result cannot be differentiated."""
+    long = len(jax.tree.leaves(frames)[0]) >= FEWEST_LANES * LANE
+    return (_in_lanes if long else plain_scan)(recursion, constants, start, frames)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _in_lanes(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
     count, backwards = len(jax.tree.leaves(frames)[0]), recursion.reverse
     length = max(LANE, count // MOST_LANES | 1)
@@ -73,18 +85,32 @@ def _run_all(recursion: Recursion, constants: Any, begins: Array, frames: Any, s
     """Step through all lanes, but for their first `skip` frames. Indexing in place spares `scan`'s transposes."""
     length = jax.tree.leaves(frames)[0].shape[1]
 
-    def step(values: Array, time: ArrayLike) -> tuple[Array, Array]:
-        frame = jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, time, 1, keepdims=False), frames)
-        return jax.vmap(partial(recursion.step, constants))(values, frame)
+    step = jax.vmap(partial(recursion.step, recursion.ring, constants))
 
-    def advance(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        time = length - 1 - done if recursion.reverse else done
-        values, output = step(carry[0], time)
-        return values, lax.dynamic_update_index_in_dim(carry[1], output, time, 1)
+    def time_after(done: ArrayLike) -> ArrayLike:
+        return length - 1 - done if recursion.reverse else done
 
-    output = jax.eval_shape(step, begins, 0)[1]
+    def fetch(done: ArrayLike) -> Any:
+        return jax.tree.map(
+            partial(
+                lax.dynamic_index_in_dim, index=time_after(done), axis=1, keepdims=False, allow_negative_indices=False
+            ),
+            frames,
+        )
+
+    def advance(done: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+        # Frames are fetched one step early: a CPU does not vectorise a step that is fused with its own indexing.
+        values, output = step(*carry[:2])
+        return (
+            values,
+            fetch(done + 1),
+            lax.dynamic_update_index_in_dim(carry[2], output, time_after(done), 1, allow_negative_indices=False),
+        )
+
+    output = jax.eval_shape(step, begins, fetch(skip))[1]
     outputs = jnp.zeros((len(begins), length, *output.shape[1:]), output.dtype)
-    return _Lanes(begins, *lax.fori_loop(skip, length, advance, (begins, outputs)))
+    ends, _, outputs = lax.fori_loop(skip, length, advance, (begins, fetch(skip), outputs))
+    return _Lanes(begins, ends, outputs)
 
 
 def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Any, lanes: _Lanes) -> _Lanes:
@@ -94,8 +120,8 @@ def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Any, l
 
     def wrong(lanes: _Lanes) -> Bool[Array, " lane"]:
         wanted = _handed_on(lanes.ends, start, recursion.reverse)
-        close = jnp.isclose(lanes.begins, wanted, tolerance, tolerance * recursion.in_logs, equal_nan=True)
-        return ~close.reshape(len(order), -1).all(1)
+        close = jnp.isclose(lanes.begins, wanted, tolerance, tolerance * recursion.ring.in_logs, equal_nan=True)
+        return ~in_every_row(close.reshape(len(order), -1).all(1))
 
     def repair(lanes: _Lanes) -> _Lanes:
         lane = order[wrong(lanes)[order].argmax()]
@@ -104,9 +130,3 @@ def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Any, l
         return jax.tree.map(lambda old, new: old.at[lane].set(new), lanes, again)
 
     return lax.while_loop(lambda lanes: wrong(lanes).any(), repair, lanes)
-
-
-@_in_lanes.defjvp
-def _derivative(recursion: Recursion, primals: tuple, tangents: tuple) -> tuple[Outputs, Outputs]:
-    """A loop of unknown length cannot be run backwards, so differentiate the plain scan."""
-    return jax.jvp(lambda *arguments: recursion.run(*arguments)[1], primals, tangents)

@@ -1,41 +1,58 @@
-"""Filtering and smoothing (MAP paper eqs. 22 to 27)."""
+"""Filtering and smoothing: the probabilities of the states, and the likelihood."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxhmm.markov import logspace, scaled
-from jaxhmm.markov.chain import Chain, make_chain
-from jaxhmm.numerics import matmul
+from jaxhmm.markov.chain import as_arrays, check_probabilities
+from jaxhmm.markov.statistics import Names, statistics
 
 
 class Filtered(NamedTuple):
-    """What the past says about each frame."""
+    """What the past says about each frame.
 
-    beliefs: Float[Array, "time state"]  # p(x_t | y_0..t); 0 where masked
+    Attributes:
+        beliefs: p(x_t | y_0..t) [time, state]; 0 where masked.
+        log_likelihood: log p(y), summed over the sequences [].
+    """
+
+    beliefs: Float[Array, "time state"]
     log_likelihood: Float[Array, ""]
 
 
 class Smoothed(NamedTuple):
-    """What the whole sequence says about each frame."""
+    """What the whole sequence says about each frame.
 
-    posteriors: Float[Array, "time state"]  # p(x_t | y); 0 where masked
+    Attributes:
+        posteriors: p(x_t | y) [time, state]; 0 where masked, unless gaps are filled.
+        log_likelihood: log p(y), summed over the sequences [].
+        beliefs: p(x_t | y_0..t) [time, state]; 0 where masked.
+        initial_counts: the expected number of sequences that begin in each state [state].
+        transition_counts: the sum over t of p(x_t, x_t+1 | y) [from, to].
+    """
+
+    posteriors: Float[Array, "time state"]
     log_likelihood: Float[Array, ""]
-    beliefs: Float[Array, "time state"]  # p(x_t | y_0..t); 0 where masked
-    initial_counts: Float[Array, " state"]  # expected number of sequences that begin in each state
-    transition_counts: Float[Array, "state state"]  # sum over t of p(x_t-1, x_t | y)
+    beliefs: Float[Array, "time state"]
+    initial_counts: Float[Array, " state"]
+    transition_counts: Float[Array, "state state"]
 
 
-def _log_likelihood(chain: Chain, log_sums: Float[Array, " time"]) -> Float[Array, ""]:
-    # One sum after the scan: a running total would lose float32's digits on a long sequence.
-    return jnp.where(chain.linked | chain.first, log_sums + chain.shifts, 0).sum()
+@partial(jax.jit, static_argnames=("names", "fill_gaps"))
+def _find(
+    names: Names, arrays: tuple, mask: ArrayLike | None, starts: ArrayLike | None, fill_gaps: bool = True
+) -> list:
+    flags = jax.tree.map(lambda flag: jnp.asarray(flag, bool), (mask, starts), is_leaf=lambda x: isinstance(x, list))
+    found = statistics(names, as_arrays(*arrays), flags)
+    if mask is not None and not fill_gaps:
+        found = found._replace(posteriors=jnp.where(flags[0][:, None], found.posteriors, 0))
+    return [getattr(found, name) for name in names]
 
 
-@jax.jit
 def filter(
     initial: ArrayLike,
     transitions: ArrayLike,
@@ -44,13 +61,23 @@ def filter(
     *,
     starts: ArrayLike | None = None,
 ) -> Filtered:
-    """Run the forward recursion. See `jaxhmm.markov` for the arguments."""
-    chain = make_chain(initial, transitions, scores, mask, starts)
-    beliefs, log_sums = lax.cond(scaled.is_exact(chain), scaled.forward, logspace.forward, chain)
-    return Filtered(jnp.where(chain.observed[:, None], beliefs, 0), _log_likelihood(chain, log_sums))
+    """Find what the frames so far say about each state, by the forward recursion.
+
+    Args:
+        initial: the probability of each first state [state].
+        transitions: probabilities [from, to], or [time - 1, from, to] if they vary in time.
+        scores: log p(observation | state) [time, state].
+        mask: False where a frame is not observed [time]. The last observed frame ends the sequence.
+        starts: True where a new, independent sequence begins [time].
+
+    >>> beliefs, log_likelihood = filter([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], jnp.log(jnp.array([[0.75, 0.25]])))
+    >>> print(beliefs.round(2), jnp.exp(log_likelihood).round(2))
+    [[0.75 0.25]] 0.5
+    """
+    check_probabilities(initial, transitions)
+    return Filtered(*_find(Filtered._fields, (initial, transitions, scores), mask, starts))
 
 
-@jax.jit
 def smooth(
     initial: ArrayLike,
     transitions: ArrayLike,
@@ -58,21 +85,72 @@ def smooth(
     mask: ArrayLike | None = None,
     *,
     starts: ArrayLike | None = None,
+    fill_gaps: bool = False,
 ) -> Smoothed:
-    """Run the forward and backward recursions. See `jaxhmm.markov` for the arguments.
+    """Find what the whole sequence says about each state, by the forward and backward recursions.
 
-    The gradient of `log_likelihood` with respect to `scores` is `posteriors`.
+    Args:
+        initial: the probability of each first state [state].
+        transitions: probabilities [from, to], or [time - 1, from, to] if they vary in time.
+        scores: log p(observation | state) [time, state].
+        mask: False where a frame is not observed [time]. The last observed frame ends the sequence.
+        starts: True where a new, independent sequence begins [time].
+        fill_gaps: give a masked frame inside a sequence its posterior, in place of 0. Padding at the end stays 0.
+
+    >>> scores = jnp.log(jnp.array([[0.5, 0.5], [0.0, 1.0]]))
+    >>> print(smooth([0.5, 0.5], [[0.75, 0.25], [0.25, 0.75]], scores).posteriors.round(2))
+    [[0.25 0.75]
+     [0.   1.  ]]
     """
-    chain = make_chain(initial, transitions, scores, mask, starts)
-    beliefs, log_sums, posteriors, counts = lax.cond(
-        scaled.is_exact(chain), scaled.forward_backward, logspace.forward_backward, chain
-    )
-    return Smoothed(
-        posteriors=jnp.where(chain.observed[:, None], posteriors, 0),
-        log_likelihood=_log_likelihood(chain, log_sums),
-        beliefs=jnp.where(chain.observed[:, None], beliefs, 0),
-        initial_counts=posteriors[0]
-        if starts is None and mask is None
-        else matmul(chain.first.astype(counts.dtype), posteriors),
-        transition_counts=counts,
-    )
+    check_probabilities(initial, transitions)
+    return Smoothed(*_find(Smoothed._fields, (initial, transitions, scores), mask, starts, fill_gaps))
+
+
+def log_likelihood(
+    initial: ArrayLike,
+    transitions: ArrayLike,
+    scores: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    starts: ArrayLike | None = None,
+) -> Float[Array, ""]:
+    """Return log p(y) alone. Its gradient costs one `smooth`, and compiles sooner than that of `filter`.
+
+    Args:
+        initial: the probability of each first state [state].
+        transitions: probabilities [from, to], or [time - 1, from, to] if they vary in time.
+        scores: log p(observation | state) [time, state].
+        mask: False where a frame is not observed [time]. The last observed frame ends the sequence.
+        starts: True where a new, independent sequence begins [time].
+
+    >>> slopes = jax.grad(log_likelihood)(jnp.array([1.0, 0.0]), jnp.eye(2), jnp.log(jnp.array([[0.2, 0.6]])))
+    >>> print(slopes.round(2))
+    [1. 3.]
+    """
+    check_probabilities(initial, transitions)
+    return _find(("log_likelihood",), (initial, transitions, scores), mask, starts)[0]
+
+
+def pairwise(
+    initial: ArrayLike,
+    transitions: ArrayLike,
+    scores: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    starts: ArrayLike | None = None,
+) -> Float[Array, "time-1 state state"]:
+    """Return p(x_t, x_t+1 | y) as [time - 1, from, to]. It is 0 between sequences and in padding.
+
+    Args:
+        initial: the probability of each first state [state].
+        transitions: probabilities [from, to], or [time - 1, from, to] if they vary in time.
+        scores: log p(observation | state) [time, state].
+        mask: False where a frame is not observed [time]. The last observed frame ends the sequence.
+        starts: True where a new, independent sequence begins [time].
+
+    >>> print(pairwise([1.0, 0.0], [[0.75, 0.25], [0.0, 1.0]], jnp.zeros((2, 2))).round(2))
+    [[[0.75 0.25]
+      [0.   0.  ]]]
+    """
+    check_probabilities(initial, transitions)
+    return _find(("pairwise",), (initial, transitions, scores), mask, starts)[0]

@@ -62,4 +62,4 @@ def log_likelihood(
     `frames` [time, length] are taken as given: no window, level or gain normalisation is applied.
     """
     scores = state_scores(model, frames, density)
-    return markov.filter(model.initial, model.transitions, scores, mask).log_likelihood
+    return markov.log_likelihood(model.initial, model.transitions, scores, mask)

@@ -207,7 +207,7 @@ def _batch_of(name: str, shape: tuple[int, ...], core: tuple[int, ...]) -> tuple
 
 
 def _log_likelihood(initial: Array, transitions: Array, scores: Array) -> Array:
-    return markov.filter(initial, transitions, scores).log_likelihood
+    return markov.log_likelihood(initial, transitions, scores)
 
 
 def _posteriors(initial: Array, transitions: Array, scores: Array) -> Array:

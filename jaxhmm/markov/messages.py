@@ -1,0 +1,57 @@
+"""The messages of a chain, and their derivatives, each found in the way that suits the device."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxhmm.devices import by_device
+from jaxhmm.markov import chunks, lanes
+from jaxhmm.markov.batches import told_its_rows
+from jaxhmm.markov.semirings import Semiring
+from jaxhmm.markov.steps import Frame, Matrix, step, turned
+
+Messages = list[Float[Array, "time state"]]
+
+
+def messages(
+    ring: Semiring,
+    transitions: Float[Array, "*time state state"],
+    evidence: Float[Array, "time state"],
+    continues: Bool[Array, " time"],
+    *,
+    both: bool,
+) -> Messages:
+    """Return p(x_t | y_0..t-1) and, if `both`, p(y_t+1.. | x_t) to some scale, in the weights of `ring`.
+
+    `transitions` are probabilities, and all ones where they vary in time and a frame does not continue.
+    """
+    matrix = ring.from_probabilities(transitions)
+    shared, varying = (matrix, None) if matrix.ndim == 2 else (None, matrix)
+    return _messages(ring, both, shared, Frame(evidence, continues, varying))
+
+
+def _in_turn(scan: lanes.Scan, ring: Semiring, both: bool, shared: Matrix | None, frames: Frame) -> Messages:
+    ones = jnp.full_like(frames.evidence[0], ring.one)
+    ways = [(shared, frames), turned(shared, frames)] if both else [(shared, frames)]
+    return [scan(lanes.Recursion(step, ring, bool(way)), matrix, ones, each) for way, (matrix, each) in enumerate(ways)]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1))
+def _messages(ring: Semiring, both: bool, shared: Matrix | None, frames: Frame) -> Messages:
+    cpu, default = partial(_in_turn, lanes.scan, ring, both), told_its_rows(partial(chunks.messages, ring, both))
+    return by_device(shared, frames, cpu=cpu, default=default)
+
+
+@_messages.defjvp
+def _derivative(ring: Semiring, both: bool, problem: tuple, tangents: tuple) -> tuple[Messages, Messages]:
+    """Lanes and plans for a batch cannot be run backwards, so the changes have recursions of their own."""
+
+    def frame_by_frame(_: Messages, problem: tuple, tangents: tuple) -> Messages:
+        return jax.jvp(partial(_in_turn, lanes.plain_scan, ring, both), problem, tangents)[1]
+
+    # Only a call to the function itself is sure to keep its batch axis where `jax.vmap` first found it.
+    found = _messages(ring, both, *problem)
+    return found, by_device(found, problem, tangents, cpu=frame_by_frame, default=partial(chunks.changes, ring))

@@ -1,0 +1,73 @@
+"""The three kinds of arithmetic in which one recursion gives probabilities, their logarithms, or the best path."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxhmm.numerics import logsumexp, safe_divide, safe_log
+from jaxhmm.short_axes import max_over, product_and_sum, sum_over
+
+Weights = Float[Array, "*rows state"]
+
+
+class Semiring(NamedTuple):
+    """How weights are written, multiplied along a path, and totalled over alternative paths."""
+
+    in_logs: bool
+    total: Callable[[Array, int], Array]  # over an axis, which it keeps
+
+    @property
+    def one(self) -> float:
+        return 0.0 if self.in_logs else 1.0
+
+    @property
+    def zero(self) -> float:
+        return -jnp.inf if self.in_logs else 0.0
+
+    def from_logs(self, logs: Array) -> Array:
+        return logs if self.in_logs else jnp.exp(logs)
+
+    def to_logs(self, weights: Array) -> Array:
+        return weights if self.in_logs else safe_log(weights)
+
+    def from_probabilities(self, probabilities: Array) -> Array:
+        return safe_log(probabilities) if self.in_logs else probabilities
+
+    def to_probabilities(self, weights: Array) -> Array:
+        return jnp.exp(weights) if self.in_logs else weights
+
+    def times(self, one: Array, other: Array) -> Array:
+        return one + other if self.in_logs else one * other
+
+    def over(self, weights: Array, totals: Array) -> Array:
+        """Divide. Weights whose total is nothing stay nothing."""
+        if self.in_logs:
+            return weights - jnp.where(totals == -jnp.inf, 0, totals)
+        return weights * safe_divide(1.0, totals)
+
+    def normalise(self, weights: Weights) -> tuple[Weights, Float[Array, "*rows 1"]]:
+        """Return the weights over their total, and that total."""
+        totals = self.total(weights, -1)
+        return self.over(weights, totals), totals
+
+    def product_and_total(self, rows: Weights, matrix: Float[Array, "state state"]) -> tuple[Weights, Array]:
+        """Return `rows @ matrix` in this arithmetic, and the total of each row."""
+        if self.in_logs:
+            return self.total(rows[..., None] + matrix, -2)[..., 0, :], self.total(rows, -1)
+        return product_and_sum(rows, matrix)
+
+
+SUMS = Semiring(False, sum_over)  # fast, but exact only where `sums_are_exact`
+LOG_SUMS = Semiring(True, lambda logs, axis: jnp.expand_dims(logsumexp(logs, axis), axis))
+MAXIMA = Semiring(True, max_over)
+
+
+def sums_are_exact(transitions: Float[Array, "*time state state"]) -> Bool[Array, ""]:
+    """Whether `SUMS` loses nothing to underflow.
+
+    Each state is predicted with probability at least `a = min(transitions)`, so what underflows changes the
+    next prediction by a relative `tiny / a**2` at most. The bound below makes that less than rounding.
+    """
+    return (transitions > jnp.finfo(transitions.dtype).tiny ** (1 / 3)).all()
