@@ -70,6 +70,11 @@ EMISSIONS = {
         DATA,
         stats.uniform(MEANS - 1.5, 2.5).logpdf(DATA[:, None]),
     ),
+    "unequal supports, unvalidated, missing": (
+        lambda: dist.TruncatedNormal(MEANS, low=MEANS - 1, validate_args=False).mask(SEEN[:, None]),
+        np.where(SEEN, DATA, np.nan),
+        np.where(SEEN[:, None], stats.truncnorm(-1, np.inf, MEANS).logpdf(DATA[:, None]), 0),
+    ),
     "no pytree": (lambda: Plain(MEANS), DATA, stats.laplace(MEANS).logpdf(DATA[:, None])),
     "varying": (lambda: dist.Normal(DRIFT), DATA, stats.norm(DRIFT).logpdf(DATA[:, None])),
     "missing": (
@@ -84,12 +89,25 @@ EMISSIONS = {
 @pytest.mark.parametrize("name", EMISSIONS)
 def test_inference_equals_the_sum_over_all_paths(name, x64):
     emissions, data, scores = EMISSIONS[name]
-    hmm = ppl.HiddenMarkov(INITIAL, TRANSITIONS, emissions(), LENGTH, varying_emissions=name in ("varying", "missing"))
+    varying = name.endswith(("varying", "missing"))
+    hmm = ppl.HiddenMarkov(INITIAL, TRANSITIONS, emissions(), LENGTH, varying_emissions=varying)
     weights = joint(scores)
     assert_allclose(hmm.log_prob(data), np.log(weights.sum()), rtol=1e-12)
     assert_allclose(hmm.posteriors(data), marginals(weights), atol=1e-12)
     assert_array_equal(hmm.best_path(data), PATHS[weights.argmax()])
-    assert hmm.support(data) == (name != "missing")
+    assert hmm.support(data) == np.isfinite(data).all()
+
+
+def test_transitions_may_vary_in_time(x64):
+    transitions = np.random.default_rng(0).dirichlet(np.ones(STATES), (2, LENGTH - 1, STATES))
+    hmm = ppl.HiddenMarkov(INITIAL, transitions, dist.Normal(MEANS), LENGTH, varying_transitions=True)
+    infer = jax.jit(lambda hmm: (hmm.log_prob(DATA), hmm.posteriors(DATA), hmm.best_path(DATA)))
+    for matrices, log_prob, posteriors, path in zip(transitions, *jax.device_get(infer(hmm)), strict=True):
+        weights = joint(stats.norm(MEANS).logpdf(DATA[:, None]), transitions=matrices)
+        assert_allclose(log_prob, np.log(weights.sum()), rtol=1e-12)
+        assert_allclose(posteriors, marginals(weights), atol=1e-12)
+        assert_array_equal(path, PATHS[weights.argmax()])
+    assert jax.eval_shape(lambda: hmm.sample(KEY, (5,))).shape == (5, 2, LENGTH)
 
 
 def test_batch_axes_broadcast(x64):

@@ -159,8 +159,8 @@ class HiddenMarkov(dist.Distribution):
         def score(emissions: Any, value: Array) -> Array:
             value = jnp.expand_dims(value, time_axis + 1)  # for the states
             if self.varying_emissions:
-                return jnp.asarray(emissions.log_prob(value))
-            return jnp.moveaxis(emissions.log_prob(jnp.moveaxis(value, time_axis, 0)), 0, time_axis)
+                return _log_density(emissions, value)
+            return jnp.moveaxis(_log_density(emissions, jnp.moveaxis(value, time_axis, 0)), 0, time_axis)
 
         scores = self._with_emissions(score, (with_rank(value, rank), rank))
         return jnp.broadcast_to(scores, (*batch_shape, self.event_shape[0], self.initial.shape[-1]))
@@ -187,6 +187,15 @@ def _after_scan(stacked: HiddenMarkov) -> HiddenMarkov:
     promoted = copy.copy(stacked)
     promoted._batch_shape = stacked.initial.shape[:-1]
     return promoted
+
+
+def _log_density(emissions: Any, value: Array) -> Array:
+    """Rule out each state whose own support lacks the value. Most distributions do so only while numpyro validates."""
+    if not any(jnp.ndim(bound) for bound in jax.tree.leaves(emissions.support)):
+        return emissions.log_prob(value)
+    value = jnp.broadcast_to(value, jnp.broadcast_shapes(value.shape, emissions.shape()))
+    observed = emissions._mask if isinstance(emissions, dist.MaskedDistribution) else True
+    return jnp.where(jnp.logical_and(observed, ~emissions.support(value)), -jnp.inf, emissions.log_prob(value))
 
 
 def _widest(support: Any) -> constraints.Constraint:
