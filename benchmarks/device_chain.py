@@ -118,7 +118,8 @@ def error(case, initial, transitions, scores, result):
         drawn = expected[0, np.arange(case.frames), np.asarray(result)]
         return abs(drawn.mean() - (expected**2).sum(2).mean()), 3 / np.sqrt(case.frames)
     found = result[0][:CHECKED_ROWS] if case.sequences > 1 else result[0][None]
-    return abs(np.asarray(found) - expected).max(), 1e-4
+    # With zeros, messages are logarithms in the hundreds, which float32 rounds by 1e-5 at each step.
+    return abs(np.asarray(found) - expected).max(), 1e-3 if case.zeros else 1e-5
 
 
 def main(cases):

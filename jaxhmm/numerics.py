@@ -10,8 +10,6 @@ from jaxtyping import Array, Float
 
 from jaxhmm.short_axes import max_over, sum_over
 
-LONE_ROW_TERMS = 4000  # XLA's CPU backend multiplies a lone row without vectors; past this, two rows are faster
-
 
 def static(default: Any) -> Any:
     """Declare a dataclass field that is part of the pytree's structure, not one of its leaves."""
@@ -26,8 +24,6 @@ def as_float(values: ArrayLike) -> Float[Array, "..."]:
 
 def matmul(left: ArrayLike, right: ArrayLike) -> Float[Array, "..."]:
     """Multiply at full precision. The default is TF32 on GPUs and bfloat16 on TPUs."""
-    if jnp.ndim(left) == jnp.ndim(right) == 2 and jnp.shape(left)[0] == 1 and jnp.size(right) > LONE_ROW_TERMS:
-        return matmul(jnp.tile(left, (2, 1)), right)[:1]
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 

@@ -133,6 +133,15 @@ def test_gradients_are_the_counts_for_scores_of_any_size(x64):
             assert_allclose(slopes[2], np.einsum("p,pts->ts", chances, visits), atol=1e-10)
 
 
+def test_a_slope_too_large_for_a_float_stays_finite():
+    initial, transitions, scores = tiny_chain(0, zeros=True)
+    scores[0, 1] += 500
+    by_initial, by_transitions, _ = jax.grad(markov.log_likelihood, (0, 1, 2))(initial, transitions, scores)
+    assert 1e19 < by_initial[1] < np.inf
+    assert_allclose(by_initial[0], 1, rtol=1e-4)
+    assert_allclose((by_transitions * transitions).sum(), FRAMES - 1, rtol=1e-4)
+
+
 def looped_posteriors(transitions, scores):
     """Forward-backward from a uniform start, in plain loops."""
     forward, backward = [jnp.exp(scores[0])], [jnp.ones_like(scores[0])]
@@ -178,10 +187,18 @@ def lean_posteriors(transitions, scores):
     return dense.posteriors(jnp.full_like(scores[:1], 1 / len(transitions)), transitions[None], scores[None])[0]
 
 
+def last_belief_and_total(beliefs, log_likelihood):
+    return jnp.square(beliefs[-1]).sum() + log_likelihood
+
+
 SUBJECTS = {
     "likelihood": (
         lambda transitions, scores: markov.log_likelihood(np.full(9, 1 / 9), transitions, scores),
         lambda *both: looped_posteriors(*both)[1],
+    ),
+    "filter": (
+        lambda *both: last_belief_and_total(*markov.filter(np.full(9, 1 / 9), *both)),
+        lambda *both: last_belief_and_total(*looped_posteriors(*both)),
     ),
     "posteriors": (
         lambda *both: jnp.square(lean_posteriors(*both)).sum(),
@@ -193,8 +210,8 @@ SUBJECTS = {
 @pytest.mark.parametrize(
     ("subject", "names"),
     [
-        ("likelihood", "vmap vmap grad"),
-        ("likelihood", "jvp jit vmap"),
+        ("filter", "vmap vmap grad"),
+        ("likelihood", "grad jit vmap"),
         ("posteriors", "vmap vmap grad"),
         ("posteriors", "grad vmap jvp"),
         ("posteriors", "jvp grad vmap"),
@@ -380,6 +397,22 @@ def test_derivatives_of_decaying_sums_equal_a_scans(x64, form):
     rng = np.random.default_rng(0)
     point = rng.normal(size=(2, 37, 3)), np.array([0, 0.5, 0.9]), rng.random(3)
     assert_trees_close(curvature(decaying_sums)(*point), curvature(scanned)(*point), rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(("rows", "frames", "states"), [(1, 1, 2), (1, 20, 1), (0, 20, 2)])
+def test_the_smallest_chains_and_an_empty_batch(rows, frames, states):
+    uniform, scores = np.full((states, states), 1 / states), np.zeros((frames, states))
+
+    def infer(offset):
+        chain = uniform[0], uniform, scores
+        found = markov.smooth(*chain[:2], scores + offset).posteriors, markov.viterbi(*chain[:2], scores + offset)[1]
+        return *found, decaying_sums(scores + offset, 0.0, 0.0), markov.viterbi(*chain).path
+
+    posteriors, best, sums, path = jax.jit(jax.vmap(infer))(np.ones(rows))
+    assert_allclose(posteriors, np.full((rows, frames, states), 1 / states), rtol=1e-6)
+    assert_allclose(best, np.full(rows, frames * (1 - np.log(states))), rtol=1e-5)
+    assert_array_equal(sums, np.ones((rows, frames, states)))
+    assert_array_equal(path, np.zeros((rows, frames)))
 
 
 def test_bad_arguments_are_named():

@@ -56,7 +56,7 @@ def _in_chunks(values: Track, pole: Array, start: Array, reverse: bool) -> Track
     length = math.ceil(count ** (1 / levels))
     spare = -count % length
     chunks = jnp.pad(values, [(spare, 0) if reverse else (0, spare)] + [(0, 0)] * len(frame))
-    chunks = chunks.reshape(-1, length, *frame)
+    chunks = chunks.reshape((count + spare) // length, length, *frame)
 
     place = jnp.arange(length)[:: -1 if reverse else 1].reshape(-1, *[1] * len(frame))
     lags = place[:, None] - place
@@ -68,7 +68,7 @@ def _in_chunks(values: Track, pole: Array, start: Array, reverse: bool) -> Track
         ends = _in_chunks((weights[last] * chunks).sum(1), carried[last], start, reverse)
         entering = _before(ends, start, reverse)
     totals = jnp.where(lags >= 0, weights * chunks[:, None], 0).sum(2) + carried * entering[:, None]
-    totals = totals.reshape(-1, *frame)
+    totals = totals.reshape(count + spare, *frame)
     return totals[spare:] if reverse else totals[:count]
 
 

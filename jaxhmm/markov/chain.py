@@ -106,7 +106,8 @@ def make_chain(
         transitions = jnp.pad(transitions, ((0, 1), (0, 0), (0, 0)), constant_values=1)
 
     scores = jnp.where(observed[:, None], scores, 0)
-    folded = scores + jnp.where(linked[:, None], 0, safe_log(initial))
+    opening = slice(1 if starts is None else None)
+    folded = scores.at[opening].add(jnp.where(first[opening, None], safe_log(initial), 0))
     shifts = finite_max(folded, axis=1)
-    openings = (scores - shifts)[: 1 if starts is None else None]
+    openings = (scores - shifts)[opening]
     return Chain(initial, transitions, folded - shifts, shifts[:, 0], openings, linked, first, observed, inside)

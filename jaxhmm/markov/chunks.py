@@ -19,6 +19,7 @@ from jaxhmm.markov.steps import Frame, Matrix, advance, join, step, turned
 from jaxhmm.short_axes import rows_times_matrix
 
 Items = TypeVar("Items")
+Ways = tuple[Float[Array, "way state state"] | None, Frame]
 
 # Rough costs on a GPU, in seconds: a step of a loop, an entry of a matrix, and a term of a product of matrices.
 STEP, ENTRY, TERM, TERM_IN_LOGS = 7e-6, 1e-11, 7e-14, 1e-12
@@ -68,7 +69,7 @@ def _cut(tracks: Items, length: int) -> Items:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, length, *leaf.shape[1:]), tracks)
 
 
-def _ways(both: bool, shared: Matrix | None, frames: Frame) -> tuple[Matrix | None, Frame]:
+def _ways(both: bool, shared: Matrix | None, frames: Frame) -> Ways:
     """Stack the problem with its reverse, so that the two share each launch."""
     ways = [(shared, frames)]
     if both:
@@ -94,14 +95,19 @@ def _fill(ring: Semiring, shared: Matrix | None, begins: Array, chunks: Frame) -
     return jax.vmap(partial(lanes.Recursion(step, ring).run, shared))(begins, chunks)
 
 
+def side_by_side(ring: Semiring, both: bool, shared: Matrix | None, frames: Frame) -> list[Array]:
+    """Find the messages with no chunks, by one scan that runs in both directions."""
+    ones, scan = jnp.full_like(frames.evidence[0], ring.one), partial(lanes.scan, lanes.Recursion(step, ring))
+    matrices, ways = _ways(both, shared, frames)
+    return _unstacked(jax.vmap(scan, (0, None, 0))(matrices, ones, ways), len(frames.evidence))
+
+
 def messages(ring: Semiring, both: bool, rows: int, shared: Matrix | None, frames: Frame) -> list[Array]:
     """Return the message that enters each frame from the past and, if `both`, from the future."""
     count, states = frames.evidence.shape
     length, ones = chunk_length(ring, rows, count, states), jnp.full_like(frames.evidence[0], ring.one)
     if length == count:
-        scan = partial(lanes.scan, lanes.Recursion(step, ring))
-        matrices, ways = _ways(both, shared, frames)
-        return _unstacked(jax.vmap(scan, (0, None, 0))(matrices, ones, ways), count)
+        return side_by_side(ring, both, shared, frames)
 
     frames = _padded(ring, frames, length)
     matrices, ways = _ways(both, shared, frames)
@@ -122,7 +128,7 @@ def _compose(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[A
     return rows_times_matrix(first[0], second[0]), rows_times_matrix(first[1], second[0]) + second[1]
 
 
-def changes(ring: Semiring, found: list[Array], problem: tuple[Any, Frame], tangents: tuple[Any, Frame]) -> list[Array]:
+def changes(ring: Semiring, found: list[Array], problem: tuple[Any, Frame], tangents: tuple) -> list[Array]:
     """Differentiate the messages `found`.
 
     The change that leaves a chunk is an affine function of the change that enters it, and doubling composes these.
@@ -130,7 +136,7 @@ def changes(ring: Semiring, found: list[Array], problem: tuple[Any, Frame], tang
     (count, states), both = found[0].shape, len(found) == 2
     length = chunk_length(ring, ASSUMED_ROWS, count, states)
 
-    def arrange(shared: Matrix | None, frames: Frame) -> tuple[Matrix | None, Frame]:
+    def arrange(shared: Matrix | None, frames: Frame) -> Ways:
         matrices, ways = _ways(both, shared, _padded(ring, frames, length))
         return matrices, jax.vmap(partial(_cut, length=length))(ways)
 

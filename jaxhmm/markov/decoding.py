@@ -29,6 +29,10 @@ class Decoded(NamedTuple):
     Attributes:
         path: the states [time]. Those after the last observed frame mean nothing.
         log_probability: log p(most likely path, y), summed over the sequences [].
+
+    >>> path, log_probability = viterbi([0.0, 1.0], jnp.eye(2), jnp.zeros((2, 2)))
+    >>> path.tolist(), float(log_probability)
+    ([1, 1], 0.0)
     """
 
     path: Path
@@ -43,7 +47,7 @@ def _merits(ring: Semiring, chain: Chain) -> Merits:
 
 def _step_back(_: Semiring, shared: Matrix | None, following: Array, frame: Frame) -> tuple[Array, Array]:
     """Choose the state that maximises its merit plus the log transition to the state that follows."""
-    arrivals = (shared if frame.matrix is None else frame.matrix).at[following].get(mode="promise_in_bounds")
+    arrivals = frame.matrix_or(shared).at[following].get(mode="promise_in_bounds")
     state = argmax_over(frame.evidence + jnp.where(frame.leads_on, arrivals, 0), 0)[0]
     return state, state
 
@@ -88,9 +92,12 @@ def _decode(arrays: tuple, mask: ArrayLike | None, starts: ArrayLike | None, onl
 def _draw(key: PRNGKeyArray, arrays: tuple, mask: ArrayLike | None, starts: ArrayLike | None) -> Path:
     chain = lax.stop_gradient(make_chain(*as_arrays(*arrays), mask, starts))
     exact = in_every_row(sums_are_exact(chain.transitions))
-    merits = lax.cond(exact, partial(_merits, SUMS), partial(_merits, LOG_SUMS), chain)
-    # Gumbel noise turns each arg max of the trace back into a draw.
-    return _trace_back(chain, merits + jax.random.gumbel(key, merits.shape, merits.dtype))
+    # Gumbel noise turns each arg max of the trace back into a draw. Added within the branches, it is not fused with
+    # the trace back, which would take twice as long.
+    noise = jax.random.gumbel(key, chain.scores.shape, chain.scores.dtype)
+    return _trace_back(
+        chain, lax.cond(exact, lambda: _merits(SUMS, chain) + noise, lambda: _merits(LOG_SUMS, chain) + noise)
+    )
 
 
 def viterbi(

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Shaped
 
 from jaxhmm.markov.batches import in_every_row
 from jaxhmm.markov.semirings import Semiring
+from jaxhmm.markov.steps import Frame
 
 LANE, WARM_UP = 304, 48  # frames; rows a power of two apart would compete for the cache
 FEWEST_LANES, MOST_LANES = 16, 1024  # fewer do not repay their compilation, and each repair looks at all
@@ -32,8 +33,8 @@ class Recursion(NamedTuple):
     ring: Semiring
     reverse: bool = False
 
-    def run(self, constants: Any, start: Array, frames: Any) -> tuple[Array, Outputs]:
-        step = partial(self.step, self.ring, constants)
+    def run(self, constants: Any, start: Array, frames: Frame) -> tuple[Array, Outputs]:
+        step: Callable = partial(self.step, self.ring, constants)
         if self.ring.in_logs:  # or a gradient would keep a [time, state, state] array
             step = jax.checkpoint(step, prevent_cse=False)
         return lax.scan(step, start, frames, reverse=self.reverse)
@@ -48,19 +49,23 @@ class _Lanes(NamedTuple):
     outputs: Shaped[Array, "lane time ..."]
 
 
-def plain_scan(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
+def plain_scan(recursion: Recursion, constants: Any, start: Array, frames: Frame) -> Outputs:
     """Return the output at each frame, one frame after another."""
     return recursion.run(constants, start, frames)[1]
 
 
-def scan(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
+def is_long(frames: Frame) -> bool:
+    """Whether `scan` will use lanes."""
+    return len(frames.evidence) >= FEWEST_LANES * LANE
+
+
+def scan(recursion: Recursion, constants: Any, start: Array, frames: Frame) -> Outputs:
     """Return the output at each frame. The result cannot be differentiated."""
-    long = len(jax.tree.leaves(frames)[0]) >= FEWEST_LANES * LANE
-    return (_in_lanes if long else plain_scan)(recursion, constants, start, frames)
+    return (_in_lanes if is_long(frames) else plain_scan)(recursion, constants, start, frames)
 
 
-def _in_lanes(recursion: Recursion, constants: Any, start: Array, frames: Any) -> Outputs:
-    count, backwards = len(jax.tree.leaves(frames)[0]), recursion.reverse
+def _in_lanes(recursion: Recursion, constants: Any, start: Array, frames: Frame) -> Outputs:
+    count, backwards = len(frames.evidence), recursion.reverse
     length = max(LANE, count // MOST_LANES | 1)
     spare = -count % length
 
@@ -70,8 +75,10 @@ def _in_lanes(recursion: Recursion, constants: Any, start: Array, frames: Any) -
 
     frames = jax.tree.map(cut, frames)
     starts = jnp.broadcast_to(start, ((count + spare) // length, *start.shape))
-    guesses = _handed_on(_run_all(recursion, constants, starts, frames, length - WARM_UP).ends, start, backwards)
-    lanes = _repaired(recursion, constants, start, frames, _run_all(recursion, constants, guesses, frames, 0))
+    warmed, _ = _run_all(recursion, constants, starts, frames, skip=length - WARM_UP)
+    guesses = _handed_on(warmed, start, backwards)
+    lanes = _Lanes(guesses, *_run_all(recursion, constants, guesses, frames))
+    lanes = _repaired(recursion, constants, start, frames, lanes)
     outputs = lanes.outputs.reshape(-1, *lanes.outputs.shape[2:])
     return outputs[spare:] if backwards else outputs[:count]
 
@@ -81,9 +88,12 @@ def _handed_on(ends: Array, start: Array, backwards: bool) -> Array:
     return jnp.concatenate([ends[1:], start[None]] if backwards else [start[None], ends[:-1]])
 
 
-def _run_all(recursion: Recursion, constants: Any, begins: Array, frames: Any, skip: int) -> _Lanes:
-    """Step through all lanes, but for their first `skip` frames. Indexing in place spares `scan`'s transposes."""
-    length = jax.tree.leaves(frames)[0].shape[1]
+def _run_all(recursion: Recursion, constants: Any, begins: Array, frames: Frame, skip: int = 0) -> tuple[Array, Array]:
+    """Step through all lanes, but for their first `skip` frames, and return their ends and outputs.
+
+    Indexing in place spares `scan`'s transposes.
+    """
+    length = frames.evidence.shape[1]
 
     step = jax.vmap(partial(recursion.step, recursion.ring, constants))
 
@@ -110,10 +120,10 @@ def _run_all(recursion: Recursion, constants: Any, begins: Array, frames: Any, s
     output = jax.eval_shape(step, begins, fetch(skip))[1]
     outputs = jnp.zeros((len(begins), length, *output.shape[1:]), output.dtype)
     ends, _, outputs = lax.fori_loop(skip, length, advance, (begins, fetch(skip), outputs))
-    return _Lanes(begins, ends, outputs)
+    return ends, outputs
 
 
-def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Any, lanes: _Lanes) -> _Lanes:
+def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Frame, lanes: _Lanes) -> _Lanes:
     """Run again, in order, each lane that did not begin where the one before it ends."""
     order = jnp.arange(len(lanes.ends))[:: -1 if recursion.reverse else 1]
     tolerance = ROUNDINGS * jnp.finfo(start.dtype).eps if jnp.issubdtype(start.dtype, jnp.floating) else 0
@@ -126,7 +136,8 @@ def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Any, l
     def repair(lanes: _Lanes) -> _Lanes:
         lane = order[wrong(lanes)[order].argmax()]
         begin = _handed_on(lanes.ends, start, recursion.reverse)[lane]
-        again = _Lanes(begin, *recursion.run(constants, begin, jax.tree.map(lambda leaf: leaf[lane], frames)))
+        its_frames = jax.tree.map(lambda leaf: leaf[lane], frames)
+        again = _Lanes(begin, *recursion.run(constants, begin, its_frames))
         return jax.tree.map(lambda old, new: old.at[lane].set(new), lanes, again)
 
     return lax.while_loop(lambda lanes: wrong(lanes).any(), repair, lanes)

@@ -9,8 +9,12 @@ from jaxtyping import Array, Bool, Float
 from jaxhmm.devices import by_device
 from jaxhmm.markov import chunks, lanes
 from jaxhmm.markov.batches import told_its_rows
-from jaxhmm.markov.semirings import Semiring
+from jaxhmm.markov.semirings import LONE_SUMS, SUMS, Semiring
 from jaxhmm.markov.steps import Frame, Matrix, step, turned
+from jaxhmm.short_axes import PRODUCT_TERMS
+
+FEW_ROWS = 16  # in a batch; more repay a call to the matrix library at each step
+OVERLAPPING_STATES = 4  # so few leave a core waiting on each result, and the other direction can use that time
 
 Messages = list[Float[Array, "time state"]]
 
@@ -38,10 +42,19 @@ def _in_turn(scan: lanes.Scan, ring: Semiring, both: bool, shared: Matrix | None
     return [scan(lanes.Recursion(step, ring, bool(way)), matrix, ones, each) for way, (matrix, each) in enumerate(ways)]
 
 
+def _on_cpu(ring: Semiring, both: bool, rows: int, shared: Matrix | None, frames: Frame) -> Messages:
+    few, states = rows <= FEW_ROWS and not lanes.is_long(frames), frames.evidence.shape[1]
+    if ring == SUMS and few and states <= PRODUCT_TERMS:
+        ring = LONE_SUMS
+    if few and rows * states <= OVERLAPPING_STATES:
+        return chunks.side_by_side(ring, both, shared, frames)
+    return _in_turn(lanes.scan, ring, both, shared, frames)
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 @partial(jax.jit, static_argnums=(0, 1))
 def _messages(ring: Semiring, both: bool, shared: Matrix | None, frames: Frame) -> Messages:
-    cpu, default = partial(_in_turn, lanes.scan, ring, both), told_its_rows(partial(chunks.messages, ring, both))
+    cpu, default = (told_its_rows(partial(form, ring, both)) for form in (_on_cpu, chunks.messages))
     return by_device(shared, frames, cpu=cpu, default=default)
 
 

@@ -7,16 +7,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from jaxhmm.numerics import logsumexp, safe_divide, safe_log
-from jaxhmm.short_axes import max_over, product_and_sum, sum_over
+from jaxhmm.short_axes import max_over, product_and_sum, sum_over, term_by_term
 
 Weights = Float[Array, "*rows state"]
+Total = Callable[[Array, int], Array]  # over an axis, which it keeps
 
 
 class Semiring(NamedTuple):
     """How weights are written, multiplied along a path, and totalled over alternative paths."""
 
     in_logs: bool
-    total: Callable[[Array, int], Array]  # over an axis, which it keeps
+    total: Total
+    product_and_total: Callable[[Array, Array], tuple[Array, Array]]  # `rows @ matrix`, and the total of each row
 
     @property
     def one(self) -> float:
@@ -52,16 +54,18 @@ class Semiring(NamedTuple):
         totals = self.total(weights, -1)
         return self.over(weights, totals), totals
 
-    def product_and_total(self, rows: Weights, matrix: Float[Array, "state state"]) -> tuple[Weights, Array]:
-        """Return `rows @ matrix` in this arithmetic, and the total of each row."""
-        if self.in_logs:
-            return self.total(rows[..., None] + matrix, -2)[..., 0, :], self.total(rows, -1)
-        return product_and_sum(rows, matrix)
+
+def _in_logs(total: Total) -> Semiring:
+    def product_and_total(rows: Array, matrix: Array) -> tuple[Array, Array]:
+        return total(rows[..., None] + matrix, -2)[..., 0, :], total(rows, -1)
+
+    return Semiring(True, total, product_and_total)
 
 
-SUMS = Semiring(False, sum_over)  # fast, but exact only where `sums_are_exact`
-LOG_SUMS = Semiring(True, lambda logs, axis: jnp.expand_dims(logsumexp(logs, axis), axis))
-MAXIMA = Semiring(True, max_over)
+SUMS = Semiring(False, sum_over, product_and_sum)  # fast, but exact only where `sums_are_exact`
+LONE_SUMS = SUMS._replace(product_and_total=term_by_term)  # the same, for few rows on a CPU
+LOG_SUMS = _in_logs(lambda logs, axis: jnp.expand_dims(logsumexp(logs, axis), axis))
+MAXIMA = _in_logs(max_over)
 
 
 def sums_are_exact(transitions: Float[Array, "*time state state"]) -> Bool[Array, ""]:

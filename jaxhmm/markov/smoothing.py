@@ -18,6 +18,9 @@ class Filtered(NamedTuple):
     Attributes:
         beliefs: p(x_t | y_0..t) [time, state]; 0 where masked.
         log_likelihood: log p(y), summed over the sequences [].
+
+    >>> filter([0.5, 0.5], jnp.eye(2), jnp.zeros((1, 2))).beliefs.tolist()
+    [[0.5, 0.5]]
     """
 
     beliefs: Float[Array, "time state"]
@@ -33,6 +36,9 @@ class Smoothed(NamedTuple):
         beliefs: p(x_t | y_0..t) [time, state]; 0 where masked.
         initial_counts: the expected number of sequences that begin in each state [state].
         transition_counts: the sum over t of p(x_t, x_t+1 | y) [from, to].
+
+    >>> smooth([1.0, 0.0], jnp.eye(2), jnp.zeros((2, 2))).transition_counts.tolist()
+    [[1.0, 0.0], [0.0, 0.0]]
     """
 
     posteriors: Float[Array, "time state"]
@@ -46,11 +52,11 @@ class Smoothed(NamedTuple):
 def _find(
     names: Names, arrays: tuple, mask: ArrayLike | None, starts: ArrayLike | None, fill_gaps: bool = True
 ) -> list:
-    flags = jax.tree.map(lambda flag: jnp.asarray(flag, bool), (mask, starts), is_leaf=lambda x: isinstance(x, list))
-    found = statistics(names, as_arrays(*arrays), flags)
-    if mask is not None and not fill_gaps:
-        found = found._replace(posteriors=jnp.where(flags[0][:, None], found.posteriors, 0))
-    return [getattr(found, name) for name in names]
+    flags = tuple(None if each is None else jnp.asarray(each, bool) for each in (mask, starts))
+    found = statistics(names, as_arrays(*arrays), flags)._asdict()
+    if flags[0] is not None and not fill_gaps:
+        found["posteriors"] = jnp.where(flags[0][:, None], found["posteriors"], 0)
+    return [found[name] for name in names]
 
 
 def filter(
@@ -138,7 +144,7 @@ def pairwise(
     mask: ArrayLike | None = None,
     *,
     starts: ArrayLike | None = None,
-) -> Float[Array, "time-1 state state"]:
+) -> Float[Array, "step state state"]:
     """Return p(x_t, x_t+1 | y) as [time - 1, from, to]. It is 0 between sequences and in padding.
 
     Args:

@@ -30,10 +30,10 @@ class Statistics(NamedTuple):
     posteriors: Float[Array, "time state"] | None = None
     initial_counts: Float[Array, " state"] | None = None
     transition_counts: Float[Array, "state state"] | None = None
-    pairwise: Float[Array, "time-1 state state"] | None = None
+    pairwise: Float[Array, "step state state"] | None = None
     # The derivatives of the log likelihood. They are the counts over the probabilities, but exist at 0 too.
     initial_slopes: Float[Array, " state"] | None = None
-    transition_slopes: Float[Array, "*steps state state"] | None = None
+    transition_slopes: Float[Array, "*step state state"] | None = None
 
 
 def _barely(like: Array) -> float:
@@ -63,7 +63,8 @@ def _summed_pairs(ring: Semiring, leaving: Array, units: Array, arriving: Array)
 
     @partial(jax.checkpoint, prevent_cse=False)
     def add_block(total: Array, block: list[Array]) -> tuple[Array, None]:
-        return total + _pairs(ring, block[0], units, block[1]).sum(0), None
+        leaving, arriving = (side.T for side in block)  # with time last, few states vectorise well
+        return total + _bounded_exp(leaving[:, None] + jnp.log(units)[..., None] + arriving).sum(2), None
 
     def in_blocks(most: int, *sides: Array) -> Array:
         size = max(1, min(len(leaving), most // units.size))
@@ -97,6 +98,8 @@ def _in_ring(ring: Semiring, names: Names, chain: Chain) -> Statistics:
     overlaps = ring.total(ring.times(predicted, arriving), 1)
     arriving = ring.over(arriving, overlaps)
     posteriors = jnp.where(chain.inside[:, None], ring.to_probabilities(ring.times(predicted, arriving)), 0)
+    if ring.in_logs:  # large logarithms are rounded coarsely, which leaves the sums a little off 1
+        posteriors, _ = SUMS.normalise(posteriors)
 
     opening = slice(len(chain.openings))
     first, units = chain.first[opening, None], _units(chain.initial)
@@ -134,7 +137,10 @@ def _changes(names: Names, flags: tuple[Any, Any], arrays: tuple, tangents: tupl
     """Differentiate the recursions themselves."""
 
     def change(ring: Semiring, arrays: tuple, tangents: tuple) -> Statistics:
-        return jax.jvp(lambda *arrays: _in_ring(ring, names, make_chain(*arrays, *flags)), arrays, tangents)[1]
+        def run(initial: Array, transitions: Array, scores: Array) -> Statistics:
+            return _in_ring(ring, names, make_chain(initial, transitions, scores, *flags))
+
+        return jax.jvp(run, arrays, tangents)[1]
 
     def with_zeros(arrays: tuple, tangents: tuple) -> Statistics:
         # The logarithm of 0 passes on no change. So the changes in the zeros go through a second chain, in which

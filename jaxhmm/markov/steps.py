@@ -1,6 +1,6 @@
 """The mathematics of one step of the chain. `lanes` and `chunks` are the ways of repeating it over time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -16,7 +16,10 @@ class Frame(NamedTuple):
 
     evidence: Float[Array, "*time state"]  # p(y_t | x_t), to any scale
     leads_on: Bool[Array, "*time"]  # False at the end of a sequence
-    matrix: Float[Array, "*time state state"] | None  # p(x_t+1 | x_t); None where all frames share one
+    matrix: Any  # p(x_t+1 | x_t) [*time, state, state]; None where all frames share one
+
+    def matrix_or(self, shared: Matrix | None) -> Any:
+        return shared if self.matrix is None else self.matrix
 
 
 def advance(ring: Semiring, shared: Matrix | None, message: Weights, frame: Frame) -> tuple[Weights, Array]:
@@ -25,7 +28,7 @@ def advance(ring: Semiring, shared: Matrix | None, message: Weights, frame: Fram
     A new sequence begins with weights of one, since its initial probabilities are part of its first evidence.
     """
     joint = ring.times(message, frame.evidence)
-    moved, total = ring.product_and_total(joint, shared if frame.matrix is None else frame.matrix)
+    moved, total = ring.product_and_total(joint, frame.matrix_or(shared))
     return keep_rows(frame.leads_on, ring.over(moved, total), ring.one), total
 
 
