@@ -109,6 +109,8 @@ def _copy_of(stream: Any, output: Any, muxer: str) -> Any:
             "keep the input's suffix, or take the sound alone with .wav, .flac or .m4a"
         ) from error
     if stream.type == "video":
+        if stream.average_rate:  # a timecode track is made from it
+            copy.codec_context.framerate = stream.average_rate
         if stream.sample_aspect_ratio:
             copy.codec_context.sample_aspect_ratio = stream.sample_aspect_ratio
         if muxer in ("mp4", "mov") and "mov" in stream.container.format.name and not is_cover(stream):

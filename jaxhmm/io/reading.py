@@ -91,7 +91,7 @@ class AudioFile:
             places = [f"{start / self.rate:.2f} to {end / self.rate:.2f} s" for start, end in found.holes[:HOLES_NAMED]]
             more = f" and {len(found.holes) - HOLES_NAMED} more places" * (len(found.holes) > HOLES_NAMED)
             notes.warning(
-                "%s: damaged or missing sound is filled with silence: %s", self.name, ", ".join(places) + more
+                "%s: missing or damaged sound is filled with silence: %s", self.name, ", ".join(places) + more
             )
         for remark in found.remarks:
             notes.warning("%s: %s", self.name, remark)
