@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 from helpers import agreement_db
-from media import CLEAN, NOISY, RATE, encode, film, lag, mux, sound, spoil, write
+from media import CLEAN, NOISY, RATE, copy, encode, film, lag, mux, sound, spoil, write
 
 from jaxhmm.io import decoding
 from jaxhmm.io.reading import mono_at, open_audio
@@ -128,7 +128,7 @@ def test_a_vbr_mp3_with_no_header_named_wav(tmp_path):
 
 
 def test_joined_and_padded_mp3s(tmp_path, capfd, caplog):
-    data = encode(path := tmp_path / "a.mp3", "mp3", extras=True).read_bytes()
+    data = copy(encode(tmp_path / "a.flac", "flac", extras=True), path := tmp_path / "a.mp3").read_bytes()
     path.write_bytes(data + bytes(5000))
     assert 0 <= len(read(path)) - len(NOISY) < 1152  # FFmpeg then distrusts the header, and keeps the padding
     path.write_bytes(2 * data)

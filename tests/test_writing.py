@@ -48,7 +48,7 @@ def described(path):
         stream = file.streams.audio[0]
         tags = {key.lower(): value for key, value in (stream.metadata | file.metadata).items()}
         chapters = [(float(each["start"] * each["time_base"]), each["metadata"]["title"]) for each in file.chapters()]
-        return stream.codec_context.codec.canonical_name, stream.layout.name, tags, chapters
+        return stream.codec_context.codec.canonical_name, stream.codec_context.layout.name, tags, chapters
 
 
 def kbps(path):
@@ -100,7 +100,7 @@ def test_the_format_and_length_are_kept(name, options, tmp_path):
 def test_lossless_sound_keeps_its_codec_and_every_bit(name, codec, depth, tmp_path):
     with av.open(str(source := tmp_path / name), "w") as container:
         stream, packets = sound(container, codec)
-        stream.format = depth.replace("p", "") if codec == "flac" else depth
+        stream.codec_context.format = depth.replace("p", "") if codec == "flac" else depth
         mux(container, packets)
     target = copy(source, tmp_path / "out" / name)
     assert described(target)[0] == codec
@@ -125,7 +125,7 @@ def test_lossy_sound_keeps_its_codec_and_bit_rate(name, codec, rate, tmp_path):
 def test_vorbis_keeps_its_quality(level, tmp_path):
     source = write(tmp_path / "a.ogg", WIDE, 48000, compression_level=level)
     with av.open(str(source)) as before, av.open(str(copy(source, tmp_path / "b.ogg"))) as after:
-        assert after.streams[0].bit_rate == before.streams[0].bit_rate
+        assert after.streams[0].codec_context.bit_rate == before.streams[0].codec_context.bit_rate
 
 
 @pytest.mark.parametrize("codec", ["g722", "g726"])
@@ -145,6 +145,13 @@ def test_tags_cover_and_chapters_survive(suffix, tmp_path, caplog):
     assert chapters == [(chapter["start"] / 1000, chapter["metadata"]["title"]) for chapter in CHAPTERS]
     assert [data for _, data in packets_of(target, "video")] == [packets_of(episode, "video")[0][1]]
     assert not caplog.text
+
+
+@pytest.mark.parametrize("rate", [16000, 44100])
+def test_an_mp3_of_any_length_keeps_it(rate, tmp_path):
+    for length in (48, 600, 1199, 5000, 5200, 5400, 5600):
+        target = copy(write(tmp_path / "a.wav", NOISY[:length], rate), tmp_path / "a.mp3", overwrite=True)
+        assert len(open_audio(target).read()) == length
 
 
 def test_an_mp3_keeps_its_whole_id3_tag(tmp_path):

@@ -20,7 +20,7 @@ from jaxhmm.denoising.methods import open_model
 from jaxhmm.denoising.plan import Settings, open_noise
 from jaxhmm.estimators.methods import as_estimator
 from jaxhmm.io.atomic import check_free, replacing
-from jaxhmm.io.containers import container_for
+from jaxhmm.io.containers import can_write, container_for
 from jaxhmm.io.errors import FileError, notes
 from jaxhmm.io.pipes import wav_header, wav_like
 from jaxhmm.io.reading import open_tracks
@@ -94,7 +94,8 @@ def _check_outputs(work: Work, options: Options) -> None:
         raise ValueError("--report and --plot take the name of a file")
     check_distinct(work.jobs, [path for path in read if path], [path for path in written if path])
     for job in work.jobs:
-        if job.target != STANDARD:
+        if job.target != STANDARD and not can_write(job.target):
+            check_free(job.target, overwrite=True)  # a device is the likelier mistake
             container_for(job.target)
     if options.report:
         check_free(options.report, options.overwrite)

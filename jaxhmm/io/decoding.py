@@ -7,7 +7,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from jaxhmm.io.sndfile import STALE_HEADER, Chunk, is_metadata
 
 JITTER_FRAMES = 32  # live recorders stamp frames unevenly, so a hole is a jump that lasts this long
 LEAST_SECONDS = 0.005  # smaller differences in time are rounding
+LEAST_PAGE_SECONDS = 0.05  # a smaller offset is a codec's delay, not a lost page
 RESTART_SECONDS = 0.5  # a longer step back in time is the start of a second, joined file
 MAX_EDGE_SECONDS = 10  # the most that is filled in at either end; a damaged page or cluster is shorter
 MAX_FILLED_HOURS = 6
@@ -46,10 +47,16 @@ class Findings:
     remarks: list[str] = field(default_factory=list)
 
 
+class _Page(NamedTuple):
+    place: int | None  # in the file, of the Ogg page or the packet
+    after_loss: bool  # whether bytes before it were passed over
+
+
 class _Frame(NamedTuple):
     sound: Any
     lateness: int  # its timestamp, less the samples decoded before it
     end: int  # the samples decoded so far
+    page: _Page
 
 
 class Decoder:
@@ -57,11 +64,11 @@ class Decoder:
 
     def __init__(self, path: Path, stream: Any, size: int) -> None:
         self.path, self.stream, self.size, self.findings = path, stream, size, Findings()
-        self.rate, self.channels = stream.rate, stream.layout.nb_channels
+        self.rate, self.channels = stream.codec_context.rate, stream.codec_context.layout.nb_channels
         self.format = stream.container.format.name.split(",")[0]
         self._failed = 0  # packets
         self._end = 0  # the place in the file after the latest packet
-        self._skipped = False  # whether bytes were passed over before that packet's Ogg page
+        self._page = _Page(None, False)  # of that packet
 
     def __iter__(self) -> Iterator[Chunk]:
         held = np.empty((0, self.channels), np.float32)
@@ -81,12 +88,12 @@ class Decoder:
         """Yield each packet with its frames, or with None if it is damaged."""
         import av
 
-        stream, page, strays = self.stream, None, 0
-        stream.codec_context.options = dict(DECODER_OPTIONS.get((self.format, stream.name), {}))
+        stream, strays = self.stream, 0
+        stream.codec_context.options = dict(DECODER_OPTIONS.get((self.format, stream.codec_context.name), {}))
         for packet in stream.container.demux(stream):
-            if packet.size and packet.pos not in (page, None):
-                self._skipped = page is not None and packet.pos - self._end > OGG_PAGE_HEADERS
-                self._end = page = packet.pos
+            if packet.size and packet.pos not in (self._page.place, None):
+                self._page = _Page(packet.pos, 0 < self._end < packet.pos - OGG_PAGE_HEADERS)
+                self._end = packet.pos
             self._end += packet.size
             try:
                 frames = packet.decode()
@@ -106,7 +113,10 @@ class Decoder:
     def _frames(self) -> Iterator[_Frame]:
         """Yield all that can be decoded, with its timing."""
         per_tick = float(self.stream.time_base * self.rate)
-        priming = (self.format, self.stream.name) == ("ogg", "vorbis")  # its first frame only primes the decoder
+        priming = (self.format, self.stream.codec_context.name) == (
+            "ogg",
+            "vorbis",
+        )  # its first frame only primes the decoder
         count = lateness = restarts = good_packets = good_bytes = junk = 0
         in_tag = blank = False
         for packet, frames in self._packets():
@@ -126,7 +136,7 @@ class Decoder:
                 elif junk and count and not in_tag:
                     # The bytes tell how many frames were lost, unless they are the tag of a second, joined file.
                     lateness += frame.samples * max(round(junk * good_packets / good_bytes), 1)
-                yield _Frame(frame, lateness, count := count + frame.samples)
+                yield _Frame(frame, lateness, count := count + frame.samples, self._page)
                 junk, in_tag = 0, False
         if self._failed and not count:
             raise ValueError("none of its sound can be decoded")
@@ -135,20 +145,23 @@ class Decoder:
             self.findings.remarks.append("its last frames are cut short or damaged, and are left out")
 
     def _ogg_frames(self) -> Iterator[_Frame]:
-        """FFmpeg times Ogg's last page as if none before it were lost, so after a loss it is timed from the end."""
+        """Time each page from its end, which is what Ogg records. FFmpeg may time it as if none before were lost."""
         held: list[_Frame] = []
-        for frame in self._frames():
-            held.append(frame)
-            if not self._skipped:
-                yield from held
-                held.clear()
-        lost = max((self._declared_length() or 0) - held[-1].end - held[-1].lateness, 0) if held else 0
-        yield from (frame._replace(lateness=frame.lateness + lost) for frame in held)
+        for page, grouped in groupby(self._frames(), lambda frame: frame.page):
+            following = list(grouped)
+            yield from held if page.after_loss else self._moved(held, following[0].lateness)
+            held = following
+        ends_late = held and held[0].page.after_loss
+        yield from self._moved(held, (self._declared_length() or 0) - held[-1].end) if ends_late else held
+
+    def _moved(self, page: list[_Frame], lateness: int) -> list[_Frame]:
+        jumps = page and lateness - page[0].lateness > LEAST_PAGE_SECONDS * self.rate
+        return [frame._replace(lateness=lateness) for frame in page] if jumps else page
 
     def _origin(self, first: _Frame) -> int:
         """The timestamp, in samples, at which the track begins."""
         if self.format in ("ogg", "matroska", "flac") and is_alone(self.stream):
-            lost_opening = 10 * LEAST_SECONDS < first.lateness / self.rate <= MAX_EDGE_SECONDS
+            lost_opening = LEAST_PAGE_SECONDS < first.lateness / self.rate <= MAX_EDGE_SECONDS
             return 0 if lost_opening else first.lateness
         declared = round((self.stream.start_time or 0) * self.stream.time_base * self.rate)
         return min(declared, first.lateness) if self._failed else first.lateness
@@ -218,9 +231,12 @@ class Decoder:
             return None
         if self.format == "mp3" and not stream.start_time:  # only a header that counts the frames sets a start
             return None
-        if (self.format, stream.name) == ("ogg", "opus"):  # it counts the samples that the header says to skip
-            return stream.duration - int.from_bytes(stream.extradata[10:12], "little")
-        lost_opening = found.holes and found.holes[0][0] == 0 and stream.name == "vorbis"
+        if (self.format, stream.codec_context.name) == (
+            "ogg",
+            "opus",
+        ):  # it counts the samples that the header says to skip
+            return stream.duration - int.from_bytes(stream.codec_context.extradata[10:12], "little")
+        lost_opening = found.holes and found.holes[0][0] == 0 and stream.codec_context.name == "vorbis"
         return round((stream.duration + (stream.start_time if lost_opening else 0)) * stream.time_base * self.rate)
 
     def _missing_at_end(self) -> int:
@@ -229,7 +245,9 @@ class Decoder:
         drift = found.drift[-1][1] if found.drift else 0
         missing = 0 if declared is None else declared - found.length - drift
         # Some lengths count the codec's delay as well.
-        short = missing > (0 if self.format == "flac" else 2048 + 0.05 * self.rate) and self.format != "wav"
+        short = (
+            missing > (0 if self.format == "flac" else 2048 + LEAST_PAGE_SECONDS * self.rate) and self.format != "wav"
+        )
         ending = (
             f"it ends at {found.length / self.rate:.1f} s, though its header says {(declared or 0) / self.rate:.1f} s"
         )

@@ -2,9 +2,11 @@
 
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ BIT_RATES = {
 }  # fmt: skip
 MP3_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256, 320)
 OPUS_RATES, OPUS_BIT_RATES = (8000, 12000, 16000, 24000, 48000), (6000, 256_000)  # the latter for each channel
+MP3_EDGE_PACKETS = 3
 G722_DELAY = 22  # samples, through its encoder and decoder
 BIG_ENDIAN = ("aiff", "au")
 # Vorbis puts the centre channel second; decoders hand it over third, as WAV has it.
@@ -68,7 +71,13 @@ def _bit_rate(track: AudioFile, source: Any, codec: str, asked: int | None) -> i
     generous = min(BIT_RATES[codec], 4 * track.rate) * track.channels
     if same and codec == "vorbis":
         # The nominal rate in its header stands for a quality, whatever the sound then needed.
-        own = max(int.from_bytes(source.extradata.partition(b"\1vorbis")[2][13:17], "little", signed=True), 0) or own
+        own = (
+            max(
+                int.from_bytes(source.codec_context.extradata.partition(b"\1vorbis")[2][13:17], "little", signed=True),
+                0,
+            )
+            or own
+        )
     rate = asked or (own if same and own else max(own, generous))
     if codec == "mp3":
         allowed = [kbps for kbps in MP3_KBPS if (kbps >= 32 and kbps != 144 if track.rate >= 32000 else kbps <= 160)]
@@ -80,9 +89,9 @@ def _bit_rate(track: AudioFile, source: Any, codec: str, asked: int | None) -> i
 
 def _aligned(chunks: Iterable[Chunk], stream: Any, codec: str) -> Iterator[Chunk]:
     """Make up for the shift of a codec whose container does not record it."""
-    channels, owed = stream.layout.nb_channels, G722_DELAY * (codec == "adpcm_g722")
+    channels, owed = stream.codec_context.layout.nb_channels, G722_DELAY * (codec == "adpcm_g722")
     if codec.startswith("wma"):  # its decoder drops one frame more than its encoder adds
-        yield np.zeros((stream.frame_size, channels))
+        yield np.zeros((stream.codec_context.frame_size, channels))
     ending = np.zeros((owed, channels))
     for chunk in chunks:
         yield chunk[owed:]
@@ -90,14 +99,27 @@ def _aligned(chunks: Iterable[Chunk], stream: Any, codec: str) -> Iterator[Chunk
     yield ending[owed:]
 
 
-def _with_whole_padding(packets: list[Any]) -> list[Any]:
-    """An MP3's padding can span two packets, and the muxer records only the last one's share."""
-    notes = [packet.get_sidedata("skip_samples") for packet in packets if packet.has_sidedata("skip_samples")]
-    if notes:
-        skips, paddings = zip(*(struct.unpack("<II2x", bytes(note)) for note in notes), strict=True)
-        notes[-1].update(struct.pack("<II2x", skips[-1], sum(paddings)))
-        packets[-1].set_sidedata(notes[-1])
-    return packets
+def _gather(packets: Sequence[Any], field: int, into: int) -> None:
+    """Move all the samples to skip, at the start (field 0) or the end (1), into the note of one packet."""
+    noted = [packet for packet in packets if packet.has_sidedata("skip_samples")]
+    counts = np.array([struct.unpack("<II2x", bytes(packet.get_sidedata("skip_samples"))) for packet in noted])
+    if len(noted) > 1:
+        total, counts[:, field] = counts[:, field].sum(), 0
+        counts[into, field] = total
+    for packet, row in zip(noted, counts, strict=True):
+        (note := packet.get_sidedata("skip_samples")).update(struct.pack("<II2x", *row))
+        packet.set_sidedata(note)
+
+
+def _gapless(packets: Iterator[Any]) -> Iterator[Any]:
+    """An MP3's delay and its padding can each span packets, but the muxer records only one packet's share."""
+    held = deque(islice(packets, MP3_EDGE_PACKETS))
+    _gather(held, 0, into=0)
+    for packet in packets:
+        yield held.popleft()
+        held.append(packet)
+    _gather(held, 1, into=-1)
+    yield from held
 
 
 class Encoder:
@@ -121,10 +143,11 @@ class Encoder:
         if self.coding.codec == "vorbis" or self.coding == ("flac", 8):
             return self._by_libsndfile(chunks, cleanup)
         stream = self._add_stream()
-        return stream, self._encoded(stream, chunks)
+        packets = self._encoded(stream, chunks)
+        return stream, _gapless(packets) if self.coding.codec == "mp3" else packets
 
     def _layout(self) -> str:
-        named = self.source.layout.name if self.source else "channels"
+        named = self.source.codec_context.layout.name if self.source else "channels"
         if "channels" not in named or "(" in named:
             return named
         unnamed = self.track.channels > 8 or (self.track.channels > 2 and self.coding.codec.startswith("pcm"))
@@ -142,7 +165,7 @@ class Encoder:
         stream = self.output.add_stream(encoder.name, rate, options, layout=self._layout(), bit_rate=self.bit_rate)
         wanted = "flt" if bits is None else "s16" if bits <= 16 else "s32"
         formats = list(encoder.audio_formats or ())
-        stream.format = next((form for form in formats if form.name.startswith(wanted)), formats[0]).name
+        stream.codec_context.format = next((form for form in formats if form.name.startswith(wanted)), formats[0]).name
         stream.time_base = stream.codec_context.time_base = Fraction(1, rate)
         try:
             stream.codec_context.open()
@@ -155,7 +178,7 @@ class Encoder:
         import av
 
         (codec, bits), rate, done = self.coding, self.track.rate, 0
-        layout, step = stream.layout.name, rate // 4  # a packet of PCM is as long as its frame
+        layout, step = stream.codec_context.layout.name, rate // 4  # a packet of PCM is as long as its frame
         for chunk in _aligned(chunks, stream, codec):
             samples: Any = storable(chunk, bits).astype(np.float64 if self.track.bits > 24 else np.float32)
             for piece in (samples[start : start + step] for start in range(0, len(samples), step)):
@@ -166,7 +189,7 @@ class Encoder:
                 done += len(piece)
                 yield from stream.encode(frame)
         if done:
-            yield from _with_whole_padding(stream.encode(None)) if codec == "mp3" else stream.encode(None)
+            yield from stream.encode(None)
 
     def _by_libsndfile(self, chunks: Iterable[Chunk], cleanup: ExitStack) -> tuple[Any, Iterator[Any]]:
         """Encode to a scratch file, and copy its packets."""
@@ -179,7 +202,7 @@ class Encoder:
             def nominal_rate(quality: int) -> float:
                 write_coded(path, header, [np.zeros((1, track.channels))], {}, compression_level=1 - quality / 10)
                 with demuxer(path) as trial:
-                    return trial.streams[0].bit_rate or 0
+                    return trial.streams[0].codec_context.bit_rate or 0
 
             quality, order = (
                 bisect_right(range(10), 0.98 * self.bit_rate, key=nominal_rate),
@@ -188,6 +211,12 @@ class Encoder:
             ordered = (chunk[:, order or slice(None)] for chunk in chunks)
             write_coded(path, header, ordered, {}, compression_level=1 - quality / 10)
         encoded = cleanup.enter_context(demuxer(path))
-        return self.output.add_stream_from_template(encoded.streams[0]), (
-            packet for packet in encoded.demux() if packet.size
-        )
+        return self.output.add_stream_from_template(encoded.streams[0]), _packets_of(encoded)
+
+
+def _packets_of(container: Any) -> Iterator[Any]:
+    length = container.streams[0].duration
+    for packet in container.demux():
+        if packet.size:
+            packet.duration = min(packet.duration, length - packet.pts)  # FFmpeg 9 would count the last one's padding
+            yield packet

@@ -137,7 +137,9 @@ def _describe(output: Any, muxer: str, container: Container, source: Any) -> Tim
         if muxer == "matroska":
             kind = tags.media_type(cover)
             output.add_attachment(cover.metadata.get("filename", kind.replace("image/", "cover.")), kind, picture)
-        elif cover.width and (muxer not in QUICKTIME or cover.name in ("mjpeg", "png", "bmp")):
+        elif cover.codec_context.width and (
+            muxer not in QUICKTIME or cover.codec_context.name in ("mjpeg", "png", "bmp")
+        ):
             packet, copy = av.Packet(picture), _copy_of(cover, output, muxer)
             copy.disposition = cover.disposition.value
             copy.metadata.update(cover.metadata)

@@ -160,7 +160,12 @@ def _by_ffmpeg(path: Path, name: str) -> list[AudioFile]:
         names = [f"{name}, stream {stream.index}" if streams[1:] else name for stream in streams]
         return [
             AudioFile(
-                path, name, stream.rate, stream.layout.nb_channels, *_coding(stream.codec_context), index=stream.index
+                path,
+                name,
+                stream.codec_context.rate,
+                stream.codec_context.layout.nb_channels,
+                *_coding(stream.codec_context),
+                index=stream.index,
             )
             for name, stream in zip(names, streams, strict=True)
         ]

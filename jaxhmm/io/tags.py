@@ -44,7 +44,7 @@ def covers_of(source: Any) -> list[tuple[Any, bytes]]:
 
 def media_type(cover: Any) -> str:
     """Name a cover's format, as in "image/png"."""
-    return "image/" + cover.name.replace("mjpeg", "jpeg")
+    return "image/" + cover.codec_context.name.replace("mjpeg", "jpeg")
 
 
 def as_comment(cover: Any, picture: bytes) -> dict[str, str]:
@@ -52,7 +52,18 @@ def as_comment(cover: Any, picture: bytes) -> dict[str, str]:
     kind, title = media_type(cover).encode(), cover.metadata.get("title", "").encode(errors="surrogateescape")
     block = struct.pack(
         f">II{len(kind)}sI{len(title)}s5I",
-        *(FRONT_COVER, len(kind), kind, len(title), title, cover.width, cover.height, 24, 0, len(picture)),
+        *(
+            FRONT_COVER,
+            len(kind),
+            kind,
+            len(title),
+            title,
+            cover.codec_context.width,
+            cover.codec_context.height,
+            24,
+            0,
+            len(picture),
+        ),
     )
     return {"METADATA_BLOCK_PICTURE": base64.b64encode(block + picture).decode()}
 

@@ -9,7 +9,7 @@ from jaxhmm.io import tags
 from jaxhmm.io.atomic import replacing
 from jaxhmm.io.containers import container_for
 from jaxhmm.io.demuxing import demuxer, is_cover
-from jaxhmm.io.encoding import choose_coding
+from jaxhmm.io.encoding import BIT_RATES, choose_coding
 from jaxhmm.io.errors import FileError, notes
 from jaxhmm.io.muxing import Cleaned, mux
 from jaxhmm.io.reading import LAWS, AudioFile
@@ -45,19 +45,22 @@ def write_like(
         bit_rate: For each lossy track, in bits a second. By default it keeps its own.
     """
     container, (track, chunks) = container_for(target), cleaned[0]
-    suffix, header, coding = target.suffix.lower(), track.header, choose_coding(track, container)
+    suffix, coding = target.suffix.lower(), choose_coding(track, container)
+    header = track.header if track.header and track.header.container in container.kinds else None
+    if header and header.container == "NIST" != container.kinds[0] and suffix != track.path.suffix.lower():
+        header = None  # TIMIT names its NIST files .WAV, but a change of suffix to .wav asks for a real one
     if length == 0 and not container.kinds:
         raise FileError(f"cannot write {target}: there are no samples, and {suffix} needs some; use .wav")
     if container.muxer in ("aiff", "au") and length * track.channels * track.bits // 8 > WAV_SIZES - 2**20:
         raise FileError(f"cannot write {target}: {suffix} holds at most 4 GB; use .wav or .flac")
-    same_kind = header and header.container in container.kinds
-    same_kind = same_kind and (suffix == track.path.suffix.lower() or (header and header.container != "NIST"))
+    if bit_rate and not any(choose_coding(each, container).codec in BIT_RATES for each, _ in cleaned):
+        notes.warning("%s: its codec has no bit rate to set", target)
 
     with replacing(target, overwrite, [track.path]) as partial:
         try:
-            if header and same_kind and _can_keep_header(track, header):
+            if header and _can_keep_header(track, header):
                 return write_between(partial, track.path, header, chunks)
-            if header and same_kind and not header.is_plain:
+            if header and not header.is_plain:
                 write_coded(partial, header, chunks, _contents(track.path)[0])
             elif container.muxer == "nistsphere":
                 _write_sphere(partial, track, coding.codec, coding.bits, chunks)
