@@ -1,4 +1,4 @@
-"""Whole processes: `jaxhmm denoise` against a noisereduce script."""
+"""Whole processes: how soon `jaxhmm` starts, and `jaxhmm denoise` against a noisereduce script."""
 
 import itertools
 import os
@@ -36,9 +36,24 @@ def commands(root, name, durations):
     return lambda: run("-m", "jaxhmm", "denoise", folder, "-o"), lambda: run("-c", SCRIPT, folder)
 
 
+def python(*arguments):
+    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True).returncode
+
+
+def show_start(short_file):
+    """Time what a user waits for before any long work. Starting JAX is the floor for all but --help."""
+    helped, started, cleaned = race(
+        python("-m", "jaxhmm", "--help"), python("-c", "import jax; jax.devices()"), short_file, budget=30
+    )
+    rows = {"`jaxhmm --help`": helped, "Starting JAX": started, "One file of 5 s, beyond that": cleaned - started}
+    show("Starting, on later runs", ["Work", "Time"], ([work, ms(time)] for work, time in rows.items()))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as root:
         one = commands(Path(root), "one", [5])
+        if sys.argv[1:] == ["start"]:  # needs no peer
+            sys.exit(show_start(one[0]))
         many = commands(Path(root), "many", np.random.default_rng(0).uniform(1, 8, FILES))
         seconds(one[1])  # so that both find their libraries in memory
         times = {
@@ -47,5 +62,6 @@ if __name__ == "__main__":
             f"{FILES} files of 1 to 8 s, first run": tuple(map(seconds, many)),
             f"{FILES} files of 1 to 8 s, second run": tuple(map(seconds, many)),
         }
+        show_start(one[0])
     rows = ([work, ms(ours), ms(peer), f"{peer / ours:.2f}x"] for work, (ours, peer) in times.items())
     show("The command line", ["Work", "jaxhmm", "noisereduce", "Ratio"], rows)

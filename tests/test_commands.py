@@ -141,11 +141,14 @@ def test_tables(corpus, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "text",
-    ["file\tsex\nx/a.wav\tF\nb.wav\tM\n", '\ufeffSpeakers\r\n\r\nSex;File\r\n female ;"x\\a.wav"\r\n;\r\nm;b.wav'],
+    [
+        "file\tsex\nx/a.wav\tF\ne\u0301.wav\tM\n",
+        '\ufeffSpeakers\r\n\r\nSex;File\r\n female ;"x\\a.wav"\r\n;\r\nm;\xe9.wav',
+    ],
 )
 def test_speaker_tables_as_people_save_them(text, tmp_path):
     (table := tmp_path / "speakers.csv").write_text(text, "utf-8")
-    assert read_sexes(table, [tmp_path / "x" / "a.wav", tmp_path / "b.wav"]) == ["female", "male"]
+    assert read_sexes(table, [tmp_path / "x" / "a.wav", tmp_path / "\xe9.wav"]) == ["female", "male"]
     with pytest.raises(ValueError, match="gives none"):
         read_sexes(table, [tmp_path / "y" / "a.wav"])
 

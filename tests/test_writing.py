@@ -57,7 +57,7 @@ def kbps(path):
 
 @pytest.mark.parametrize("suffix", CONTAINERS)
 def test_every_suffix_holds_the_sound_in_time(suffix, tmp_path, caplog):
-    first = copy(write(tmp_path / "in.wav", CLEAN), tmp_path / f"first{suffix}")
+    first = copy(encode(tmp_path / "in.flac", "flac", CLEAN, tags=TAGS, extras=True), tmp_path / f"first{suffix}")
     audio = open_audio(copy(first, tmp_path / f"second{suffix}"))
     samples = mono_at(audio, audio.rate, RATE)
     assert 0 <= len(samples) - len(CLEAN) <= (1024 if suffix in (".aac", ".wma") else 0)

@@ -22,3 +22,21 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
+
+  # What differs between systems: names, modes, pipes, signals, and the builds of FFmpeg and libsndfile.
+  files:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install ".[test]"
+      - run: >-
+          python -m pytest tests/test_reading.py tests/test_writing.py tests/test_files.py tests/test_pipes.py
+          tests/test_commands.py tests/test_model_files.py tests/test_package.py

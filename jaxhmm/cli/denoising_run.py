@@ -9,6 +9,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+
 from jaxhmm.cli import pipe
 from jaxhmm.cli.cache import enhance_from_cache
 from jaxhmm.cli.denoise import Options
@@ -83,7 +85,7 @@ def run_denoising(inputs: list[Path], output: str, rate: int | None, channels: i
 
 
 def _settings(options: Options) -> Settings:
-    model = None if options.model is None else open_model(options.model)
+    model = None if options.model is None else jax.device_put(open_model(options.model))
     noise = None if options.noise is None else open_noise(options.noise)
     return Settings(options.method, model, noise, options.causal, options.max_attenuation)
 

@@ -11,7 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from jaxhmm.denoising.samples import peak, to_channels
-from jaxhmm.io.reading import Chunk
 from jaxhmm.limits import check_rate
 
 HOP_SECONDS = 0.016  # frames are twice as long
@@ -93,8 +92,10 @@ class Meter:
         """How many more noisy samples than clean ones have been added."""
         return len(self._noisy) - len(self._clean)
 
-    def add(self, noisy: Chunk | None = None, clean: Chunk | None = None) -> None:
-        """Take the next (samples, channels) of either signal, or of both."""
+    def add(
+        self, noisy: Float[np.ndarray, "_ channel"] | None = None, clean: Float[np.ndarray, "_ channel"] | None = None
+    ) -> None:
+        """Take the next (samples, channels) of either signal, or of both; their lengths may differ."""
         if noisy is not None:
             self._noisy = np.concatenate([self._noisy, np.multiply(noisy, self._scale, dtype=float)])
             self._length += len(noisy)

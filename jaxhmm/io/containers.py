@@ -24,7 +24,7 @@ _TABLE = {
     ".wav .wave": Container("wav", "pcm", _WAVE_CODECS, "", ("WAV", "WAVEX", "RF64", "NIST")),
     ".rf64": Container("wav", "pcm", "", "", ("RF64",)),
     ".w64": Container("w64", "pcm", _WAVE_CODECS, "", ("W64",)),
-    ".aif .aiff .aifc": Container("aiff", "pcm", "pcm_mulaw pcm_alaw", "cover", ("AIFF",)),
+    ".aif .aiff .aifc": Container("aiff", "pcm", "pcm_mulaw pcm_alaw", "", ("AIFF",)),
     ".au .snd": Container("au", "pcm", "pcm_mulaw pcm_alaw", "", ("AU",)),
     ".caf": Container("caf", "pcm", "pcm_mulaw pcm_alaw alac", "", ("CAF",)),
     ".sph .nist": Container("nistsphere", "pcm", "pcm_mulaw pcm_alaw", "", ("NIST",)),

@@ -19,6 +19,7 @@ Cleaned = tuple[AudioFile, Iterable[Chunk]]
 Timed = Iterator[tuple[float, Any]]  # packets, each with its time in seconds
 
 QUICKTIME = ("mp4", "mov", "3gp")
+COVER_CODECS = ("mjpeg", "png", "bmp")  # those that MP3, MP4 and FLAC all take
 WEBM_VIDEO = ("vp8", "vp9", "av1")
 LEAST_ID3_BYTES = 20  # FFmpeg writes no shorter tag
 
@@ -137,9 +138,7 @@ def _describe(output: Any, muxer: str, container: Container, source: Any) -> Tim
         if muxer == "matroska":
             kind = tags.media_type(cover)
             output.add_attachment(cover.metadata.get("filename", kind.replace("image/", "cover.")), kind, picture)
-        elif cover.codec_context.width and (
-            muxer not in QUICKTIME or cover.codec_context.name in ("mjpeg", "png", "bmp")
-        ):
+        elif cover.codec_context.width and cover.codec_context.name in COVER_CODECS:
             packet, copy = av.Packet(picture), _copy_of(cover, output, muxer)
             copy.disposition = cover.disposition.value
             copy.metadata.update(cover.metadata)

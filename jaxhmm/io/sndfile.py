@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Num
 
 Chunk = Float[np.ndarray, "samples channel"]
 
@@ -74,7 +74,7 @@ class Header(NamedTuple):
             return 8 * WIDTHS[self.encoding]
         return 24 if self.encoding in ("ALAC_20", "ALAC_24", "ALAC_32", "DWVW_24") else 16
 
-    def decode(self, data: bytes, dtype: str | None = None) -> Chunk:
+    def decode(self, data: bytes, dtype: str | None = None) -> Num[np.ndarray, "samples channel"]:
         """Convert whole samples to floats between -1 and 1, or to `dtype`."""
         import soundfile
 

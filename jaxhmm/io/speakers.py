@@ -1,10 +1,16 @@
 """A table that gives the sex of each test file's speaker."""
 
 import csv
+import unicodedata
 from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 
 SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
+
+
+def _parts(path: PurePath) -> tuple[str, ...]:
+    """macOS writes an accent as a character of its own, where a spreadsheet joins it to its letter."""
+    return tuple(unicodedata.normalize("NFC", part) for part in path.parts)
 
 
 def read_sexes(table: Path, files: Sequence[Path]) -> list[str]:
@@ -28,11 +34,11 @@ def read_sexes(table: Path, files: Sequence[Path]) -> list[str]:
     names = [cell.lower() for cell in rows[headers[0]]]
     records = [dict(zip(names, row, strict=False)) for row in rows[headers[0] + 1 :]]
     entries = [
-        (PureWindowsPath(record["file"]).parts, record.get("sex", "")) for record in records if record.get("file")
+        (_parts(PureWindowsPath(record["file"])), record.get("sex", "")) for record in records if record.get("file")
     ]
 
     def sex_of(file: Path) -> str:
-        parts = file.absolute().parts
+        parts = _parts(file.absolute())
         given = {sex for ending, sex in entries if parts[-len(ending) :] == ending}
         found = {SEXES.get(sex.lower()) for sex in given}
         if len(found) != 1 or None in found:
