@@ -39,7 +39,7 @@ def by_jaxhmm(transitions, levels, family, data):
 
 
 def by_enumeration(transitions, levels, family, data):
-    rows = jnp.vstack([transitions, INITIAL])
+    rows, levels = jnp.vstack([transitions, INITIAL]), jnp.asarray(levels)
 
     def step(previous, value):
         state = numpyro.sample("state", dist.Categorical(rows[previous]), infer={"enumerate": "parallel"})

@@ -55,7 +55,19 @@ def _power_image(ax: Axes | None, power: ArrayLike, framing: Framing, title: str
 def spectrogram(
     waveform: ArrayLike, rate: int, ax: Axes | None = None, *, title: str = "", top_db: float | None = None
 ) -> Axes:
-    """Draw the power of 32 ms frames, down to 70 dB under `top_db` or under the peak."""
+    """Draw the power of a waveform in frames of 32 ms, over a range of 70 dB.
+
+    Args:
+        waveform: (samples,), or (samples, channels), whose powers are averaged.
+        rate: Samples a second.
+        ax: The axes to draw on. By default, a new figure.
+        title: The title of the axes.
+        top_db: The level at the top of the colour scale. By default, the highest in the picture.
+
+    >>> import jaxhmm
+    >>> jaxhmm.plot.spectrogram(jaxhmm.clips.clip(1), 16000).get_ylabel()
+    'frequency (kHz)'
+    """
     framing = Framing(16000, 512).at_rate(rate)
     return _power_image(ax, observe(np.asarray(waveform), framing)[1], framing, title, top_db)
 
@@ -63,7 +75,19 @@ def spectrogram(
 def before_after(
     noisy: ArrayLike, enhanced: ArrayLike, rate: int, axes: Sequence[Axes] | None = None
 ) -> Sequence[Axes]:
-    """Draw two spectrograms on one colour scale."""
+    """Draw two spectrograms on one colour scale.
+
+    Args:
+        noisy: The input, (samples,) or (samples, channels).
+        enhanced: The output, likewise.
+        rate: Samples a second.
+        axes: Two axes to draw on. By default, a new figure.
+
+    >>> import jaxhmm
+    >>> clip = jaxhmm.clips.clip(1)
+    >>> [ax.get_title() for ax in jaxhmm.plot.before_after(clip, clip / 2, 16000)]
+    ['Noisy', 'Enhanced']
+    """
     axes = pyplot.subplots(2, figsize=(8, 5), sharex=True, layout="constrained")[1] if axes is None else axes
     top = spectrogram(noisy, rate, axes[0], title="Noisy").images[-1].get_clim()[1]
     spectrogram(enhanced, rate, axes[1], title="Enhanced", top_db=top)
@@ -77,7 +101,19 @@ def _field(result: Enhanced, name: str) -> np.ndarray:
 
 
 def posteriors(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
-    """Draw the probability of each speech state over time."""
+    """Draw the probability of each speech state over time.
+
+    Args:
+        result: What `enhance` returned. It must have `posteriors`.
+        framing: The speech model's `framing`.
+        ax: The axes to draw on. By default, a new figure.
+
+    >>> import jaxhmm
+    >>> speech = jaxhmm.load("logmax-16k")
+    >>> result = jaxhmm.enhance(jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5).waveform, speech)
+    >>> jaxhmm.plot.posteriors(result, speech.framing).get_title()
+    'State posteriors'
+    """
     values = _field(result, "posteriors")
     ax = _image(
         ax,
@@ -96,7 +132,19 @@ def posteriors(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Ax
 
 
 def filters(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
-    """Draw the gain applied to each frame and frequency."""
+    """Draw the gain applied to each frame and frequency.
+
+    Args:
+        result: What `enhance` returned.
+        framing: The speech model's `framing`.
+        ax: The axes to draw on. By default, a new figure.
+
+    >>> import jaxhmm
+    >>> speech = jaxhmm.load("logmax-16k")
+    >>> result = jaxhmm.enhance(jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5).waveform, speech)
+    >>> jaxhmm.plot.filters(result, speech.framing).get_title()
+    'Filter'
+    """
     ax = _image(
         ax, 2 * _decibels(result.filters), framing, (0, framing.rate / 2000), "dB", cmap="viridis", vmin=-40, vmax=0
     )
@@ -105,12 +153,37 @@ def filters(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
 
 
 def noise_track(result: Enhanced, framing: Framing, ax: Axes | None = None, *, top_db: float | None = None) -> Axes:
-    """Draw the noise that the log-max estimator followed."""
+    """Draw the noise that the log-max estimator followed.
+
+    Args:
+        result: What `enhance` returned. It must have `noise_track`.
+        framing: The speech model's `framing`.
+        ax: The axes to draw on. By default, a new figure.
+        top_db: The level at the top of the colour scale. By default, the highest in the picture.
+
+    >>> import jaxhmm
+    >>> speech = jaxhmm.load("logmax-16k")
+    >>> result = jaxhmm.enhance(jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5).waveform, speech)
+    >>> jaxhmm.plot.noise_track(result, speech.framing).get_title()
+    'Noise estimate'
+    """
     return _power_image(ax, _field(result, "noise_track"), framing, "Noise estimate", top_db)
 
 
 def pitch(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
-    """Draw the log-max estimator's most likely pitch, where it finds voicing more likely than not."""
+    """Draw the log-max estimator's most likely pitch, where it finds voicing more likely than not.
+
+    Args:
+        result: What `enhance` returned. It must have `pitch_posteriors`.
+        framing: The speech model's `framing`.
+        ax: The axes to draw on. By default, a new figure.
+
+    >>> import jaxhmm
+    >>> speech = jaxhmm.load("logmax-16k")
+    >>> result = jaxhmm.enhance(jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5).waveform, speech)
+    >>> jaxhmm.plot.pitch(result, speech.framing).get_title()
+    'Pitch'
+    """
     voiced, ax = _field(result, "pitch_posteriors")[:, :-1], _axes(ax)
     track = np.where(voiced.sum(1) > 0.5, PITCHES[voiced.argmax(1)], np.nan)
     ax.plot(np.arange(len(track)) * framing.hop / framing.rate, track, ".", markersize=3)
@@ -119,7 +192,20 @@ def pitch(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
 
 
 def gains(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
-    """Draw the gain contour of a gain-adapted estimator."""
+    """Draw the gain contour of a gain-adapted estimator.
+
+    Args:
+        result: What `enhance` returned. It must have `gains`.
+        framing: The speech model's `framing`.
+        ax: The axes to draw on. By default, a new figure.
+
+    >>> import jaxhmm
+    >>> speech = jaxhmm.load("ar-16k")
+    >>> noisy, sample = jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5)
+    >>> result = jaxhmm.enhance(noisy, speech, jaxhmm.fit_noise(sample, speech.framing))
+    >>> jaxhmm.plot.gains(result, speech.framing).get_title()
+    'Gain contour'
+    """
     levels, ax = _decibels(_field(result, "gains")), _axes(ax)
     ax.plot(np.arange(len(levels)) * framing.hop / framing.rate, np.maximum(levels, levels.max() - RANGE_DB))
     ax.set(xlabel=TIME, ylabel="dB", title="Gain contour")
@@ -127,7 +213,16 @@ def gains(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
 
 
 def spectra(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
-    """Draw each component's spectrum, coloured by state; for a log-max model, the means of its last pass."""
+    """Draw each component's spectrum, coloured by state; for a log-max model, the means of its last pass.
+
+    Args:
+        model: An `ARHMM` or a `LogMaxHMM`.
+        ax: The axes to draw on. By default, a new figure.
+
+    >>> import jaxhmm
+    >>> len(jaxhmm.plot.spectra(jaxhmm.load("ar-8k")).lines)  # 5 states of 5 mixtures
+    25
+    """
     ax, top = _axes(ax), model.framing.rate / 2000
     if isinstance(model, ARHMM):
         frequencies, levels = np.linspace(0, top, model.framing.num_bins), _decibels(model.spectra)
@@ -145,7 +240,16 @@ def spectra(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
 
 
 def transitions(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
-    """Draw the transition matrix; for a log-max model, that of its last pass."""
+    """Draw the transition matrix; for a log-max model, that of its last pass.
+
+    Args:
+        model: An `ARHMM` or a `LogMaxHMM`.
+        ax: The axes to draw on. By default, a new figure.
+
+    >>> import jaxhmm
+    >>> jaxhmm.plot.transitions(jaxhmm.load("ar-8k")).get_xlabel()
+    'to state'
+    """
     ax = _axes(ax)
     matrix = np.asarray(model.transitions) if isinstance(model, ARHMM) else np.exp(model.offline.passes[-1].transitions)
     image = ax.imshow(matrix / matrix.sum(1, keepdims=True), cmap="Blues", vmin=0, vmax=1)
@@ -157,7 +261,17 @@ def transitions(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
 
 
 def convergence(trace: Enhanced | ArrayLike, ax: Axes | None = None, *, label: str | None = None) -> Axes:
-    """Draw a result's objective, or any values, against the iteration."""
+    """Draw a result's objective, or any values, against the iteration.
+
+    Args:
+        trace: What `enhance` returned, which must have an `objective`, or values [iteration].
+        ax: The axes to draw on. By default, a new figure.
+        label: A name for the curve in the legend.
+
+    >>> import jaxhmm
+    >>> len(jaxhmm.plot.convergence([-9.0, -4.0, -3.5], label="Baum").lines)
+    1
+    """
     values = _field(trace, "objective")[: int(trace.iterations)] if isinstance(trace, Enhanced) else np.asarray(trace)
     ax = _axes(ax)
     ax.plot(values, ".-", markersize=4, label=label)

@@ -104,7 +104,7 @@ class HiddenMarkov(dist.Distribution):
 
     def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Float[Array, "*batch"]:
         """Return log p(value), for `value` [*batch, length, *event]. It does not depend on `intermediates`."""
-        return self._infer(_log_likelihood, value)
+        return self._infer(markov.log_likelihood, value)
 
     def posteriors(self, value: ArrayLike) -> Float[Array, "*batch length state"]:
         """Return the probability of each state at each step, given all of `value` [*batch, length, *event]."""
@@ -213,10 +213,6 @@ def _batch_of(name: str, shape: tuple[int, ...], core: tuple[int, ...]) -> tuple
     if shape[-len(core) :] != core:
         raise ValueError(f"{name} must end in {core}, but it is {shape}; see help(HiddenMarkov)")
     return shape[: -len(core)]
-
-
-def _log_likelihood(initial: Array, transitions: Array, scores: Array) -> Array:
-    return markov.log_likelihood(initial, transitions, scores)
 
 
 def _posteriors(initial: Array, transitions: Array, scores: Array) -> Array:

@@ -19,7 +19,9 @@ class Recipe:
 
     Attributes:
         framing: The rate and the frames.
-        states, mixtures, order: M, L and p.
+        states: The number of hidden states, M.
+        mixtures: The number of components in each state, L.
+        order: The order of each component's AR filter, p.
         stages: The algorithms to run in turn, each starting from the last one's model. A model that is not
             given to `train` must begin with "vq".
         density: "autocorrelation" reestimates by eq. 28 of the MAP paper, "exact" by eq. 21.
@@ -31,7 +33,13 @@ class Recipe:
         codewords: The size of CMAP's codebook; 0 for none.
         centroid: What a codeword averages: gain-normalised autocorrelations, or the paper's LPC vectors.
         tolerance: A stage ends when its objective changes by no more than this, relatively.
-        max_iterations: Or after this many steps.
+        max_iterations: A stage also ends after this many steps.
+
+    >>> from dataclasses import replace
+    >>> import jaxhmm
+    >>> larger = replace(jaxhmm.RECIPES["ar-8k"], states=8)
+    >>> larger.states, larger.mixtures
+    (8, 5)
     """
 
     framing: Framing
@@ -89,6 +97,12 @@ class LogMaxRecipe:
         baum_clips: Clean clips of 4 s for the first HMMs.
         learning_rate: The peak, for the offline form.
         causal_share, fine_tuning: The share of it for the causal form, and when a model is given to start from.
+        seed: It fixes the starting values and the random mixtures.
+
+    >>> from dataclasses import replace
+    >>> import jaxhmm
+    >>> replace(jaxhmm.RECIPES["logmax-16k"], steps=2000, causal_steps=500).steps
+    2000
     """
 
     passes: logmax.Passes = ((12, 8), (4, 16), (1, 32))
