@@ -33,7 +33,7 @@ class FirstGuess(NamedTuple):
     """How noise and level are found before any chain has run."""
 
     smoothing_memory: PerBand
-    noise_memories: Float[Array, "round band"]
+    noise_memories: Float[Array, "mean band"]  # for the first mean, and then for each round
     noise_thresholds: Float[Array, "round band"]  # how far above the noise a band still counts as noise
     noise_offset: PerBand
     level_memory: Float[Array, ""]

@@ -120,7 +120,7 @@ class Timeline:
 
     def _totals(
         self, name: str, values: Track, weights: Weights, memory: ArrayLike, step: int
-    ) -> tuple[Coarse, Coarse]:
+    ) -> tuple[Coarse, Float[Array, "cell #column"]]:
         columns = values.shape[1]
         total, weight = _pool(weights * values, step), _pool(weights, step)
         if jnp.ndim(memory):
