@@ -39,19 +39,49 @@ def _frames(waveform: Waveform, rate: int) -> Float[np.ndarray, "time length"]:
 
 
 def snr(clean: ArrayLike, enhanced: ArrayLike) -> float:
-    """Global signal-to-noise ratio in dB (CMAP paper eq. 15)."""
+    """Global signal-to-noise ratio in dB (CMAP paper eq. 15).
+
+    Args:
+        clean: The clean speech, (samples,).
+        enhanced: What is scored, of the same length, timing and scale.
+
+    Example:
+        >>> tone = np.sin(np.arange(1600) / 5)
+        >>> round(snr(tone, 0.9 * tone))
+        20
+    """
     clean, enhanced = _pair(clean, enhanced)
     return float(_decibels(clean, clean - enhanced))
 
 
 def segmental_snr(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> float:
-    """Mean SNR in dB of half-overlapped 16 ms frames, each limited to -10..35 dB."""
+    """Mean SNR in dB of half-overlapped 16 ms frames, each limited to -10..35 dB.
+
+    Args:
+        clean: The clean speech, (samples,).
+        enhanced: What is scored, of the same length, timing and scale.
+        rate: The sampling rate in Hz.
+
+    Example:
+        >>> tone = np.sin(np.arange(1600) / 5)
+        >>> round(segmental_snr(tone, 0.9 * tone, 16000))
+        20
+    """
     clean, enhanced = _pair(clean, enhanced)
     return float(np.clip(_decibels(_frames(clean, rate), _frames(clean - enhanced, rate)), *SEGMENT_LIMITS_DB).mean())
 
 
 def si_sdr(clean: ArrayLike, enhanced: ArrayLike) -> float:
-    """Scale-invariant signal-to-distortion ratio in dB. Means are not removed."""
+    """Scale-invariant signal-to-distortion ratio in dB. Means are not removed.
+
+    Args:
+        clean: The clean speech, (samples,).
+        enhanced: What is scored, of the same length, timing and scale.
+
+    Example:
+        >>> round(si_sdr([1, 0], [7, 0.7]))
+        20
+    """
     clean, enhanced = _pair(clean, enhanced)
     target = clean * (enhanced @ clean) / (clean @ clean)
     return float(_decibels(target, enhanced - target))
@@ -76,6 +106,19 @@ def itakura_saito(clean: ArrayLike, enhanced: ArrayLike, rate: int, *, gains: bo
 
     Frames are 16 ms, Hann and half overlapped. Without `gains` both spectra have unit innovation variance, so
     only their shapes count. With them, a few frames that were nearly erased can dominate the mean.
+
+    Args:
+        clean: The clean speech, (samples,).
+        enhanced: What is scored, of the same length, timing and scale.
+        rate: The sampling rate in Hz.
+        gains: Whether the levels of the spectra count, as well as their shapes.
+        order: The order of the all-pole spectra.
+
+    Example:
+        >>> from jaxhmm import clips
+        >>> speech = clips.clip(1)
+        >>> round(itakura_saito(speech, speech / 2, 16000), 2)  # 4 - log 4 - 1
+        1.61
     """
     clean_frames, frames = (_frames(waveform, rate) for waveform in _pair(clean, enhanced))
     energies = (clean_frames**2).sum(1)
@@ -89,7 +132,19 @@ def itakura_saito(clean: ArrayLike, enhanced: ArrayLike, rate: int, *, gains: bo
 
 
 def stoi(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> float:
-    """Short-time objective intelligibility, by pystoi. NaN if there is under 0.4 s of speech."""
+    """Short-time objective intelligibility, by pystoi. NaN if there is under 0.4 s of speech.
+
+    Args:
+        clean: The clean speech, (samples,).
+        enhanced: What is scored, of the same length, timing and scale.
+        rate: The sampling rate in Hz.
+
+    Example:
+        >>> from jaxhmm import clips
+        >>> speech = clips.clip(1)
+        >>> round(stoi(speech, speech, 16000), 2)
+        1.0
+    """
     import pystoi
 
     clean, enhanced = _pair(clean, enhanced)
@@ -102,7 +157,20 @@ def stoi(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> float:
 
 
 def pesq(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> float:
-    """PESQ: narrow-band under 16 kHz, else wide-band. NaN if it finds no speech. Needs the extra `pesq`."""
+    """PESQ: narrow-band under 16 kHz, else wide-band. NaN if it finds no speech. Needs the extra `pesq`.
+
+    Long input is scored in pieces, and the mean is returned. A piece whose speech has been erased scores 1.
+
+    Args:
+        clean: The clean speech, (samples,).
+        enhanced: What is scored, of the same length, timing and scale.
+        rate: The sampling rate in Hz.
+
+    Example:
+        >>> from jaxhmm import clips
+        >>> speech = clips.clip(1)
+        >>> quality = pesq(speech, speech, 16000) if importlib.util.find_spec("pesq") else None
+    """
     import pesq as itu
     import soxr
 
@@ -124,7 +192,19 @@ def pesq(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> float:
 
 
 def score(clean: ArrayLike, enhanced: ArrayLike, rate: int) -> dict[str, float]:
-    """Every score, with PESQ if it is installed."""
+    """Every score, with PESQ if it is installed.
+
+    Args:
+        clean: The clean speech, (samples,).
+        enhanced: What is scored, of the same length, timing and scale.
+        rate: The sampling rate in Hz.
+
+    Example:
+        >>> from jaxhmm import clips
+        >>> speech = clips.clip(1)
+        >>> round(score(speech, 0.9 * speech, 16000)["snr"])
+        20
+    """
     scores = {
         "snr": snr(clean, enhanced),
         "segmental_snr": segmental_snr(clean, enhanced, rate),

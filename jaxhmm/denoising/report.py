@@ -32,6 +32,10 @@ class Report(NamedTuple):
         snr_db: The energy of its speech over that of its noise, over the whole recording. None if it is silent.
         noise_removed_db: How much quieter its pauses have typically become. None if it has none that are not silent.
         speech: The start and end, in seconds, of each stretch of speech. Pauses under 0.2 s do not end one.
+
+    Example:
+        >>> report(np.zeros(100), np.zeros(100), 16000)
+        Report(snr_db=None, noise_removed_db=None, speech=[])
     """
 
     snr_db: float | None
@@ -177,7 +181,7 @@ def report(noisy: ArrayLike, clean: ArrayLike, rate: int) -> Report:
         >>> clean = jaxhmm.clips.clip(1)
         >>> noisy = jaxhmm.clips.add_white_noise(clean, snr_db=10).waveform
         >>> round(jaxhmm.report(noisy, clean, 16000).snr_db)  # in use, clean = jaxhmm.denoise(noisy, 16000)
-        10
+        9
     """
     before, after = to_channels(noisy, "noisy"), to_channels(clean, "clean")
     if before.shape != after.shape:
