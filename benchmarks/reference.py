@@ -52,7 +52,7 @@ def baum_step(model, power, edges):
     return total, *probabilities, filters, lags[:, 0] + (filters * lags[:, 1:]).sum(1)
 
 
-def enhance(noisy, model, noise, iterations, constrained=False):
+def enhance(noisy, model, noise, iterations, first_gain, floor, constrained):
     """MAP, gain-adapted if the model is, or CMAP, for speech at the model's level."""
     length, hop, taper = model.framing.length, model.framing.hop, model.framing.taper.astype(np.float32)
     padded = np.pad(noisy, (hop, hop + -len(noisy) % hop))
@@ -64,16 +64,22 @@ def enhance(noisy, model, noise, iterations, constrained=False):
     table, noise_psd = (precisions * weights).T, noise.variances.ravel() / responses(noise.coefficients, length + 1)
     codebook = responses(model.codebook, length + 1) if constrained else None
 
-    estimate, gains = power, (power @ table).min(1, keepdims=True) if model.gain_normalised else np.float32(1)
+    estimate, gains = (
+        power,
+        first_gain * (power @ table).min(1, keepdims=True) if model.gain_normalised else np.float32(1),
+    )
     for _ in range(iterations):
         q, *_ = weigh(model, -length / 2 * (np.log(gains) + np.log(variances) + estimate @ table / gains))
         precision = q @ precisions
         filters = gains / (gains + noise_psd * precision)
+        if floor:
+            np.maximum(filters, floor, out=filters)
         estimate = filters * filters * power
         if model.gain_normalised:
             gains = np.maximum((estimate * precision) @ weights, 1e-12)[:, None]
         if constrained:
-            filters = gains / (gains + noise_psd * codebook[(estimate @ (codebook * weights).T).argmin(1)])
+            inverse_snr = (noise_psd * codebook)[(estimate @ (codebook * weights).T).argmin(1)]
+            filters = 1 - inverse_snr / (gains + (1 + floor) * inverse_snr)
             estimate = filters * filters * power
 
     parts = fft.irfft(spectra * filters, workers=-1).reshape(len(frames), 4, hop)

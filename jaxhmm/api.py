@@ -23,6 +23,7 @@ from jaxhmm.models.noise import fit_noise
 from jaxhmm.models.unconstrained import constrain, unconstrain
 from jaxhmm.training.batch import Batch, make_batch
 from jaxhmm.training.em import em_step
+from jaxhmm.training.evaluation import held_out_log_likelihood
 from jaxhmm.training.loop import train
 from jaxhmm.training.recipes import RECIPES, LogMaxRecipe, Recipe
 
@@ -30,6 +31,6 @@ __all__ = [
     "AMAP", "ARHMM", "CMAP", "IWF", "MAP", "MMSE", "RECIPES", "Batch", "Causal", "Context", "Enhanced", "Estimate",
     "Estimator", "Framing", "Iterate", "LogMax", "LogMaxHMM", "LogMaxRecipe", "Recipe", "Recording", "Report",
     "SegClean", "Stream", "VQClean", "clips", "constrain", "denoise", "denoise_batch", "em_step", "enhance",
-    "enhance_in_time", "fit_noise", "load", "log_likelihood", "make_batch", "markov", "metrics", "reestimate_frames",
-    "report", "sample", "save", "state_scores", "streaming", "train", "unconstrain",
+    "enhance_in_time", "fit_noise", "held_out_log_likelihood", "load", "log_likelihood", "make_batch", "markov",
+    "metrics", "reestimate_frames", "report", "sample", "save", "state_scores", "streaming", "train", "unconstrain",
 ]  # fmt: skip

@@ -117,39 +117,42 @@ class Enhancer:
         f = gains[:, None, None, None] * self.S
         return 1 / (q[..., None] / (f / (f + V))).sum((1, 2))
 
-    def map_step(self, H, gains, V, weigh=soft_weights):
+    def map_step(self, H, gains, V, weigh=soft_weights, floor=0):
         q, total = weigh(self.speech, self.scores(H**2 * self.P, gains), self.causal)
         residual = ((1 - H) ** 2 * self.P / V).mean(1)
         objective = total - self.K / 2 * (np.log(2 * np.pi * self.noise.variances[0, 0]) + residual).sum()
-        H = self.harmonic_mean(q, gains, V)
+        H = self.harmonic_mean(q, gains, V).clip(floor)
         if self.speech.gain_normalised:
             gains = (q * self.whitened(H**2 * self.P)).sum((1, 2))
         return H, gains, objective
 
-    def map(self, iterations, weigh=soft_weights, V=None):
-        H, self.gains, self.trace = np.ones_like(self.P), self.first_gains(self.P), []
+    def map(self, iterations, weigh=soft_weights, V=None, first=1, floor=0):
+        H, self.gains, self.trace = np.ones_like(self.P), first * self.first_gains(self.P), []
         for _ in range(iterations):
-            H, self.gains, objective = self.map_step(H, self.gains, self.V[0, 0] if V is None else V, weigh)
+            H, self.gains, objective = self.map_step(H, self.gains, self.V[0, 0] if V is None else V, weigh, floor)
             self.trace.append(objective)
         return H
 
     def nearest_codeword(self, power):
         return self.C[(power[:, None] * self.C).mean(-1).argmin(1)]
 
-    def cmap(self, iterations, clean_encoded=False):
-        H, gains = np.ones_like(self.P), self.first_gains(self.P)
+    def cmap(self, iterations, clean_encoded=False, first=0.6, floor=0.07, matched=False):
+        H, gains, V = np.ones_like(self.P), first * self.first_gains(self.P), self.V[0, 0]
         for _ in range(iterations):
-            H, gains, _ = self.map_step(H, gains, self.V[0, 0])
-            f = gains[:, None] / self.nearest_codeword(self.clean if clean_encoded else H**2 * self.P)
-            H = f / (f + self.V[0, 0])
+            H, gains, _ = self.map_step(H, gains, V, floor=floor)
+            shape = 1 / self.nearest_codeword(self.clean if clean_encoded else H**2 * self.P)
+            f = shape * ((H**2 * self.P).mean(1) / shape.mean(1) if matched else gains)[:, None] + floor * V
+            H = f / (f + V)
         return H
 
-    def iwf(self, iterations, clean_encoded=False):
-        H = np.ones_like(self.P)
+    def iwf(self, iterations, clean_encoded=False, floor=0.07, excess=False):
+        H, V = np.ones_like(self.P), self.V[0, 0]
         for _ in range(iterations):
             shape = 1 / self.nearest_codeword(self.clean if clean_encoded else H**2 * self.P)
-            f = shape * (np.maximum(self.P - self.V[0, 0], 0).mean(1) / shape.mean(1))[:, None]
-            H = f / (f + self.V[0, 0])
+            all_lags = np.fft.ifft(H**2 * self.P).real[:, : self.speech.codebook.shape[1]]
+            gains = np.array([lpc(lags)[1] for lags in all_lags])
+            f = shape * (np.maximum(self.P - V, 0).mean(1) / shape.mean(1) if excess else gains)[:, None] + floor * V
+            H = f / (f + V)
         return H
 
     def bound(self, weigh):

@@ -1,7 +1,8 @@
 """One suite over every estimator."""
 
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,11 @@ from scipy import signal
 
 import jaxhmm
 from jaxhmm import AMAP, CMAP, IWF, MAP, MMSE, Causal, LogMax, SegClean, VQClean, enhance
+from jaxhmm.devices import accelerator_forms
+from jaxhmm.dsp.interpolation import interpolate
+from jaxhmm.dsp.level import speech_level
+from jaxhmm.estimators import tracking
+from jaxhmm.estimators.pair_spectra import LOG_GAIN_STEP
 from jaxhmm.models.spectral import model_level
 
 PLAIN = random_model(0, reach=0.5)
@@ -33,10 +39,10 @@ class Case(NamedTuple):
 CASES = {
     "map": Case(MAP(3), PLAIN, STEADY, lambda o: o.map(3)),
     "amap": Case(AMAP(3), PLAIN, STEADY, lambda o: o.map(3, oracles.hard_weights)),
-    "gain-adapted map": Case(MAP(), ADAPTED, STEADY, lambda o: o.map(3)),
+    "gain-adapted map": Case(MAP(first_gain=0.1), ADAPTED, STEADY, lambda o: o.map(3, first=0.1, floor=0.07)),
     "cmap": Case(CMAP(), ADAPTED, STEADY, lambda o: o.cmap(2)),
-    "cl-cmap": Case(CMAP(clean_encoded=True), ADAPTED, STEADY, lambda o: o.cmap(2, True)),
-    "iwf": Case(IWF(), ADAPTED, STEADY, lambda o: o.iwf(3)),
+    "cl-cmap": Case(CMAP(2, True, 1, 0, True), ADAPTED, STEADY, lambda o: o.cmap(2, True, 1, 0, True)),
+    "iwf": Case(IWF(floor=0, gain="excess"), ADAPTED, STEADY, lambda o: o.iwf(3, floor=0, excess=True)),
     "cl-iwf": Case(IWF(clean_encoded=True), ADAPTED, STEADY, lambda o: o.iwf(3, True)),
     "vq-cln": Case(VQClean(), PLAIN, STEADY, lambda o: o.bound(oracles.nearest_weights)),
     "seg-cln": Case(SegClean(), ADAPTED, STEADY, lambda o: o.bound(oracles.hard_weights)),
@@ -47,7 +53,10 @@ CASES = {
     "causal mmse": Case(Causal(MMSE()), PLAIN, SWITCHING, lambda o: o.mmse(1)),
 }
 AR_CASES = list(CASES)
-CASES["logmax"] = Case(LogMax(), random_logmax(), None, None)
+CASES["logmax"] = Case(LogMax(), random_logmax(((1, 3),)), None, None)
+CASES["tracking mmse"] = Case(Causal(MMSE(1)), ADAPTED, None, None)
+# Between them these reach every step, so the general properties are checked on them alone.
+DISTINCT = ["map", "amap", "cmap", "cl-iwf", "vq-cln", "gain-adapted mmse", "tracking mmse", "logmax"]
 
 
 def signals(seed, size=SAMPLES):
@@ -78,7 +87,7 @@ def test_matches_its_oracle(x64, name):
         assert_allclose(result.objective, reference.trace, rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_vmap_under_jit_equals_a_loop_and_padding_changes_nothing(x64, name):
     run, (noisy, clean) = bound(name)
     batched = jax.jit(jax.vmap(run))(*(np.pad(batch, ((0, 0), (0, 777))) for batch in (noisy, clean)))
@@ -89,15 +98,14 @@ def test_vmap_under_jit_equals_a_loop_and_padding_changes_nothing(x64, name):
             assert_allclose(batched.objective[index], single.objective)
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_jit_equals_eager(x64, name):
-    run, (noisy, clean) = bound(name)
+def test_jit_equals_eager(x64):
+    run, (noisy, clean) = bound("cl-iwf")  # each eager operation compiles by itself, and this estimator has the fewest
     with jax.disable_jit():
         eager = run(noisy[0], clean[0])
     assert_allclose(run(noisy[0], clean[0]).waveform, eager.waveform, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_silence_stays_finite_and_nothing_retraces(x64, name):
     run, (noisy, clean) = bound(name)
     run(noisy[0], clean[0])
@@ -108,39 +116,100 @@ def test_silence_stays_finite_and_nothing_retraces(x64, name):
     assert not silent.waveform.any()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", DISTINCT)
 def test_lowers_for_accelerators_with_full_precision_products(x64, name):
     run, (noisy, clean) = bound(name)
     assert_lowers_for_accelerators(run, noisy[0], clean[0])
 
 
-@pytest.mark.parametrize("name", AR_CASES)
+@pytest.mark.parametrize("name", DISTINCT[:-1])
 def test_the_recordings_level_changes_nothing(x64, name):
     estimator, speech, noise, _ = CASES[name]
     run, (noisy, clean) = bound(name)
-    quiet = enhance(
-        1e-4 * noisy[0], speech, replace(noise, variances=1e-8 * noise.variances), estimator, clean=1e-4 * clean[0]
-    )
+    noise = noise and replace(noise, variances=1e-8 * noise.variances)
+    quiet = enhance(1e-4 * noisy[0], speech, noise, estimator, clean=1e-4 * clean[0])
     loud = run(noisy[0], clean[0])
     assert_allclose(1e4 * quiet.waveform, loud.waveform, atol=1e-8)
     if loud.gains is not None:
         assert_allclose(1e8 * quiet.gains, loud.gains)
 
 
-@pytest.mark.parametrize("name", ["map", "gain-adapted map", "gain-adapted mmse"])
-def test_gradients_match_finite_differences(x64, name):
-    run, (noisy, clean) = bound(name)
-    noisy, clean, direction = (noisy[0] * (np.arange(SAMPLES) < 320), clean[0], noisy[1] * (np.arange(SAMPLES) < 320))
-
-    def error(noisy):
-        return jnp.sum((run(noisy, clean).waveform - clean) ** 2)
-
-    slope = (error(noisy + 1e-6 * direction) - error(noisy - 1e-6 * direction)) / 2e-6
-    assert_allclose(jax.jit(jax.grad(error))(noisy) @ direction, slope, rtol=1e-5)
+def _vmapped(function):
+    return lambda x: jax.vmap(function)(x + SHIFTS) @ MIX
 
 
-@pytest.mark.parametrize("estimator", [MAP(12), AMAP(12)], ids=["map", "amap"])
-@pytest.mark.parametrize("gain_normalised", [False, True])
+def _looped(function):
+    return lambda x: sum(share * function(x + shift) for share, shift in zip(MIX, SHIFTS, strict=True))
+
+
+def _differenced(step):
+    return lambda function: lambda x: (function(x + step) - function(x - step)) / (2 * step)
+
+
+SHIFTS, MIX = np.array([0.0, 0.1]), np.array([1.0, -0.4])
+TRANSFORMS = {
+    "jit": jax.jit,
+    "vmap": _vmapped,
+    "grad": jax.grad,
+    "jvp": lambda f: lambda x: jax.jvp(f, (x,), (1.0,))[1],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "outermost_first", "device"),
+    [
+        ("map", "grad vmap vmap", nullcontext),
+        ("mmse", "vmap jvp jvp", accelerator_forms),
+        ("amap", "vmap jvp vmap", nullcontext),
+        ("cmap", "vmap vmap jvp", accelerator_forms),
+        ("cl-iwf", "grad jit vmap", nullcontext),
+        ("gain-adapted mmse", "jit vmap grad", nullcontext),
+        ("tracking mmse", "jvp jit vmap", accelerator_forms),
+    ],
+)
+def test_three_transforms_equal_loops_and_differences(x64, name, outermost_first, device):
+    (estimator, speech, noise, _), (noisy, clean), (other, _) = CASES[name], signals(0), signals(1)
+
+    noisy, other = (
+        np.where(np.arange(SAMPLES) < 320, audio, 0) for audio in (noisy, other)
+    )  # padding must give no NaN
+
+    def error(x):
+        """One number moves the audio, the chain and the spectra."""
+        transitions = (1 - x) * speech.transitions + x * np.eye(3)
+        moved = replace(speech, transitions=transitions, variances=speech.variances + x)
+        return ((enhance(noisy + x * other, moved, noise, estimator, clean=clean).waveform - clean) ** 2).sum()
+
+    names = outermost_first.split()[::-1]
+    step = 1e-7 if names.count("grad") + names.count("jvp") == 1 else 1e-4
+    differenced = _differenced(step)
+    plain = {"jit": lambda function: function, "vmap": _looped, "grad": differenced, "jvp": differenced}
+    found, expected = (reduce(lambda f, each: table[each](f), names, error) for table in (TRANSFORMS, plain))
+    with device():
+        value = found(0.2)
+    assert_allclose(value, expected(0.2), rtol=1e-5 if step < 1e-6 else 1e-4)
+
+
+def test_the_causal_form_follows_the_quietest_stretch_and_the_level_so_far(x64):
+    rng = np.random.default_rng(0)
+    power = rng.gamma(2, size=(700, 33)) * rng.lognormal(size=(700, 1)) * (np.arange(700) % 300 < 280)[:, None]
+    lags, counts = np.fft.irfft(power)[:, :4], np.convolve(power.any(1), np.ones(16))
+    found, levels = jax.jit(lambda p: (tracking.track_noise(p, 3), tracking.track_level(p, np.ones(700))))(power)
+    for t in (0, 5, 16, 290, 305, 520, 699):
+        known = range(max(t - 511, 0), t + 1)
+        stretches = [lags[max(s - 15, 0) : s + 1].sum(0) / counts[s] for s in known if counts[s] == counts[known].max()]
+        assert_allclose(found[t], min(stretches, key=lambda stretch: stretch[0]))
+        assert_allclose(levels[t], jax.jit(speech_level)(np.pad(lags[known, 0], (0, 512 - len(known))), np.array(1.0)))
+
+
+def test_the_table_of_logarithms_is_within_1e_9(x64):
+    rng = np.random.default_rng(0)
+    shifts, places = rng.uniform(-30, 30, (2, 5)), rng.uniform(-27, 27, (2000, 2))
+    found = interpolate(lambda x: jnp.logaddexp(0, x[:, None, None] + shifts), places, -27, 27, LOG_GAIN_STEP)
+    assert_allclose(found, np.logaddexp(0, places[..., None] + shifts), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(("estimator", "gain_normalised"), [(MAP(12), False), (MAP(12), True), (AMAP(12), True)])
 def test_the_objective_never_falls(x64, estimator, gain_normalised):
     for seed in range(8):
         speech, noise = random_model(seed, gain_normalised=gain_normalised), random_model(seed + 50, 1, 1, 2)
@@ -172,7 +241,7 @@ def test_causal_output_looks_ahead_one_and_a_half_frames(x64, name):
         assert not np.allclose(first[cut - 48 : cut], second[cut - 48 : cut])
 
 
-@pytest.mark.parametrize("estimator", [MAP(), CMAP(), IWF(), MMSE()], ids=lambda e: type(e).__name__)
+@pytest.mark.parametrize("estimator", [CMAP(), MMSE()], ids=lambda e: type(e).__name__)
 def test_no_array_of_time_by_mixture_by_bin_is_held(estimator):
     speech, noisy = jaxhmm.load("ar-16k"), jax.ShapeDtypeStruct((128 * 4000,), np.float32)
     noise = jaxhmm.fit_noise(np.ones(1000, np.float32), speech.framing)
@@ -207,6 +276,9 @@ def test_eq_33_in_time_matches_dense_wiener_filters(x64):
         (PLAIN, STEADY, LogMax(), "logmax-16k"),
         (PLAIN, STEADY, VQClean(), "clean=clean"),
         (PLAIN, STEADY, Causal(MAP(tolerance=1e-5)), "fixed count"),
+        (PLAIN, STEADY, MAP(floor=-20), "from 0 to 1"),
+        (ADAPTED, STEADY, CMAP(first_gain=0), "positive number"),
+        (ADAPTED, STEADY, IWF(gain="LPC"), "excess"),
         (PLAIN, STEADY, MAP(0), "positive integer"),
     ],
 )

@@ -43,14 +43,31 @@ def test_the_noise_is_found_in_a_recording_that_opens_with_speech():
     assert found > given - 0.3
 
 
-def test_the_snr_peaks_near_iteration_3_and_codewords_lower_the_distortion():
+def ar_16k_scores(estimator, snr_db=5):
+    """The SNR and the Itakura-Saito distortion with gains."""
+    (clean, noisy, sample), speech = noisy_clip(16000, snr_db), jaxhmm.load("ar-16k")
+    result = jaxhmm.enhance(noisy, speech, jaxhmm.fit_noise(sample, speech.framing), estimator, clean=clean)
+    return metrics.snr(clean, result.waveform), metrics.itakura_saito(clean, result.waveform, 16000)
+
+
+def test_the_snr_peaks_near_iteration_3():
     (clean, noisy, sample), speech = noisy_clip(), jaxhmm.load("ar-16k")
-    noise = jaxhmm.fit_noise(sample, speech.framing)
-    best = best_iteration(noisy, clean, speech, noise, jaxhmm.MAP(), up_to=5)
+    best = best_iteration(noisy, clean, speech, jaxhmm.fit_noise(sample, speech.framing), jaxhmm.MAP(floor=0), up_to=5)
     assert best.iterations in (3, 4)
-    others = (jaxhmm.enhance(noisy, speech, noise, jaxhmm.CMAP(2, bound), clean=clean) for bound in (False, True))
-    plain, cmap, bound = (metrics.itakura_saito(clean, r.waveform, 16000, gains=False) for r in (best, *others))
-    assert plain > cmap > bound
+
+
+@pytest.mark.parametrize("snr_db", [0, 5])
+@pytest.mark.parametrize("kind", [jaxhmm.MAP, jaxhmm.CMAP])
+def test_the_floor_brings_the_distortion_under_the_noisy_inputs_and_keeps_the_snr(kind, snr_db):
+    (snr, distortion), (bare_snr, _) = (ar_16k_scores(e, snr_db) for e in (kind(), kind(first_gain=1, floor=0)))
+    assert distortion < metrics.itakura_saito(*noisy_clip(16000, snr_db)[:2], 16000)
+    assert snr > bare_snr - 0.1
+
+
+def test_cl_cmap_beats_cl_iwf_and_a_matched_gain_raises_it():
+    bound = jaxhmm.CMAP(clean_encoded=True, first_gain=1, floor=0)
+    assert ar_16k_scores(bound)[0] > ar_16k_scores(jaxhmm.IWF(clean_encoded=True, floor=0))[0]
+    assert ar_16k_scores(replace(bound, matched_gain=True))[0] > ar_16k_scores(bound)[0]
 
 
 def switching_noise(seed, size):

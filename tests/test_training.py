@@ -113,6 +113,16 @@ def test_a_generator_of_utterances_reaches_the_codebook(speech, adapted_run):
     jax.tree.map(np.testing.assert_array_equal, jaxhmm.train(iter(speech), ADAPTED), adapted_run[0])
 
 
+def test_the_held_out_likelihood_is_the_training_objective(speech, adapted_run):
+    before, after = [state for state in adapted_run[1] if state.stage == "baum"][:2]
+    found = jaxhmm.held_out_log_likelihood(before.model, (7 * clip for clip in speech), ADAPTED)
+    assert found.total == pytest.approx(after.log_likelihood, rel=1e-6)
+    assert found.frames == sum(len(clip) // 128 for clip in speech)
+    for recipe, advice in (("ar-16k", "the recipe that trained it"), ("logmax-16k", "train_logmax")):
+        with pytest.raises(ValueError, match=advice):
+            jaxhmm.held_out_log_likelihood(before.model, speech, recipe)
+
+
 def test_gains_are_normalised_and_state_0_has_the_quiet_frames(speech, adapted_run):
     (batch,), model = batches(speech, ADAPTED), adapted_run[0]
     assert_allclose(ar.levinson(ar.autocorrelation(batch.power, 6))[1][batch.mask], 1, rtol=0.02)

@@ -9,7 +9,7 @@ import typer
 
 from jaxhmm.cli.terminal import note, say
 
-MAP_TABLES, CMAP_TABLES = ("I", "II"), ("1", "2", "3", "4", "5", "centroids")
+MAP_TABLES, CMAP_TABLES = ("I", "II"), ("1", "2", "3", "4", "5", "iterations", "centroids")
 
 
 def tables(

@@ -35,13 +35,18 @@ def denoise(
     Args:
         audio: (samples,) or (samples, channels); NumPy or JAX; floats at any scale, or integer PCM.
         rate: Its sampling rate in Hz.
-        method: "logmax", "mmse", "cmap", "map" or "amap", or an estimator such as `MAP(iterations=10)`.
+        method: "logmax", "mmse", "cmap", "map" or "amap", or an `Estimator` such as `MAP(iterations=10)`.
             By default "logmax", or "mmse" when given an AR speech model or a noise model.
         model: A speech model, a bundled name or a path. By default the bundled one that suits the method.
         noise: Samples of the noise alone, at `rate` and on the scale of `audio`; or the path of an audio file
             of it, at any rate; or a noise model, or its path. By default the noise is found in the recording.
-        causal: Use the causal form of the method.
+        causal: Use the causal form of the method, whose output depends on at most 48 ms of later input.
         max_attenuation: The most, in dB, by which any frequency is lowered at any time. None or inf lifts it.
+
+    >>> import jaxhmm
+    >>> noisy, _ = jaxhmm.clips.add_white_noise(jaxhmm.clips.clip(1), snr_db=5)
+    >>> denoise(noisy, 16000).shape == noisy.shape
+    True
     """
     return denoise_batch(
         [audio], rate, method=method, model=model, noise=noise, causal=causal, max_attenuation=max_attenuation
@@ -62,9 +67,17 @@ def denoise_batch(
     """Return what `denoise` would for each recording. They may differ in length, channels and type.
 
     A CPU's cores, or an accelerator, work on several at once.
+
+    Args:
+        recordings: Arrays, each (samples,) or (samples, channels).
+        rate: The sampling rate that they share, in Hz.
+        method, model, noise, causal, max_attenuation: As for `denoise`, and the same for all.
+
+    >>> [clean.shape for clean in denoise_batch([np.zeros(800), np.zeros(16000, np.int16)], 16000)]
+    [(800,), (16000,)]
     """
     rate, recordings = check_rate(rate), list(recordings)
-    speech = None if model is None else jax.device_put(open_model(model))
+    speech = None if model is None else open_model(model)
     settings = Settings(method, speech, noise_setting(noise, rate), causal, max_attenuation)
     originals = [np.asarray(audio) for audio in recordings]
     tasks = list(in_parallel(partial(_task, rate=rate, settings=settings), originals))

@@ -1,11 +1,14 @@
 """From the names that users give to a model and an estimator."""
 
 import os
+from functools import cache
+
+import jax
 
 from jaxhmm.estimators.base import Estimator
 from jaxhmm.estimators.causal import Causal
 from jaxhmm.estimators.methods import Method, as_estimator, check_model, methods_for
-from jaxhmm.io.models import load
+from jaxhmm.io.models import BUNDLED, load
 from jaxhmm.models.validation import Model, validate
 
 ModelSource = Model | str | os.PathLike[str]
@@ -19,6 +22,12 @@ def open_model(model: ModelSource) -> Model:
     return model
 
 
+@cache
+def _bundled_on(device: object, name: str) -> Model:
+    """Keep a bundled model on the default `device`: sending its many arrays takes longer than cleaning a short clip."""
+    return jax.device_put(load(name))
+
+
 def choose(
     method: Method | None, speech: Model | None, noise: Model | None, rate: int, causal: bool
 ) -> tuple[Estimator, Model]:
@@ -27,6 +36,7 @@ def choose(
         method = methods_for(speech)[0] if speech is not None else "logmax" if noise is None else "mmse"
     estimator = as_estimator(method)
     if speech is None:
-        speech = load(estimator.default_model(rate))
+        name = estimator.default_model(rate)
+        speech = _bundled_on(jax.default_device.value, name) if name in BUNDLED else load(name)
     check_model(estimator, speech)
     return Causal(estimator) if causal else estimator, speech

@@ -76,7 +76,7 @@ def make_plan(source: Source, settings: Settings) -> Plan:
         )
     if not wanted or source.length == 0:
         return Plan(speech, noise, estimator, None, limit)
-    measured = Measured(source, framing, order)
+    measured = Measured(source, framing, 0 if noise else order)
     found = noise or measured.noise(quietest_frames(measured.powers))
     level = measured.level(found) if "level" in wanted else None
     return Plan(speech, found if "noise" in wanted else noise, estimator, level, limit)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from jaxhmm.denoising.blocks import Block, Source, blocks
 from jaxhmm.denoising.layout import Layout, choose_layout
@@ -21,6 +21,7 @@ from jaxhmm.denoising.samples import limited
 from jaxhmm.estimators.pipeline import enhance
 from jaxhmm.io.reading import Chunk
 from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.models.validation import Model
 from jaxhmm.parallel import THREADS, in_parallel, map_rows, on_cpu
 
 HUGE_VALUES = 2**25  # samples times channels; larger blocks take gigabytes, so only one is in flight
@@ -30,8 +31,8 @@ class Samples(NamedTuple):
     """The blocks of one call. They travel separately, so that the host need not copy them into one array."""
 
     rows: tuple[Float[Array, "samples channel"], ...]
-    factors: Float[Array, " row"]  # bring each row to the scale of its plan
-    count: Int[Array, ""] | None  # if given, only so many rows are cleaned, one after another
+    factors: Float[np.ndarray, " row"]  # bring each row to the scale of its plan
+    used: np.integer | None  # if given, only so many rows are cleaned, one after another
 
 
 Cleaned = Float[Array, "row samples channel"]
@@ -74,14 +75,14 @@ def enhance_blocks(samples: Samples, plan: Plan, rate: int) -> Cleaned:
         return result.waveform.astype(row.dtype) / factor
 
     settings = samples.factors, plan.noise, plan.level
-    if samples.count is None:
+    if samples.used is None:
         return map_rows(clean, jnp.stack(samples.rows), *settings)
 
     def clean_next(index: Array, cleaned: Cleaned) -> Cleaned:
         row = lax.select_n(index, *samples.rows)
         return cleaned.at[index].set(clean(row, *jax.tree.map(lambda leaf: leaf[index], settings)))
 
-    return lax.fori_loop(0, samples.count, clean_next, jnp.zeros_like(jnp.stack(samples.rows)))
+    return lax.fori_loop(0, samples.used, clean_next, jnp.zeros_like(jnp.stack(samples.rows)))
 
 
 def _arrange(task: Task) -> tuple[Layout, int, bool]:
@@ -128,20 +129,27 @@ def _to_host(cleaned: Cleaned) -> np.ndarray:
     return np.asarray(cleaned)
 
 
-def _run(program: Program, finish: Callable[[Piece], Any], tasks: Sequence[Task], call: Call) -> list[Any]:
+def _run(
+    program: Program, finish: Callable[[Piece], Any], tasks: Sequence[Task], speech: Model, call: Call
+) -> list[Any]:
     def filled(values: Sequence[Any]) -> tuple[Any, ...]:
         return (*values, *values[-1:] * (call.rows - len(values)))
 
     rows, factors = zip(*(block.as_row() for block in call.blocks), strict=True)
-    count = np.int32(len(rows)) if on_cpu() and call.rows > 1 else None
-    samples = Samples(filled(jax.device_put(rows)), np.array(filled(factors), np.float32), count)  # type: ignore[arg-type]
+    used = np.int32(len(rows)) if on_cpu() and call.rows > 1 else None
+    samples = Samples(filled(jax.device_put(rows)), np.array(filled(factors), np.float32), used)
     plans = filled([tasks[index].plan for index in call.indices])
     noise, level = jax.tree.map(lambda *leaves: np.stack(leaves), *((plan.noise, plan.level) for plan in plans))
-    cleaned = _to_host(program(samples, plans[0]._replace(noise=noise, level=level), call.blocks[0].source.rate))
+    cleaned = _to_host(
+        program(samples, plans[0]._replace(speech=speech, noise=noise, level=level), call.blocks[0].source.rate)
+    )
 
     finished = []
     for index, block, factor, clean in zip(call.indices, call.blocks, factors, cleaned, strict=False):
         source, _, ceiling = tasks[index]
+        # A NaN fills its whole frame, so one sample in each hop shows it.
+        if not np.isfinite(clean[block.own][:: speech.framing.at_rate(source.rate).hop]).all():
+            raise ValueError("the result is not finite: the model holds absurd values, or the estimator returned NaN")
         if factor != source.scale:
             clean = np.multiply(clean, 1 / source.scale, dtype=source.scaling_type)
         if ceiling is not None:
@@ -157,6 +165,9 @@ def run_tasks(
 
     `finish` runs in the thread that made the piece.
     """
+    if not tasks:
+        return
     huge = any(_arrange(task)[0].size * task.source.channels > HUGE_VALUES for task in tasks)
-    for finished in (map if huge else in_parallel)(partial(_run, program, finish, tasks), _calls(tasks)):
+    run, calls = partial(_run, program, finish, tasks, jax.device_put(tasks[0].plan.speech)), _calls(tasks)
+    for finished in map(run, calls) if huge else in_parallel(run, calls):
         yield from finished

@@ -13,7 +13,7 @@ from jaxhmm.dsp import ar
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.dsp.level import speech_level
 from jaxhmm.dsp.observation import observe
-from jaxhmm.dsp.stft import num_frames
+from jaxhmm.dsp.stft import num_frames, overlapped_frames
 from jaxhmm.estimators.base import Context
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.noise import noise_from_lags
@@ -25,6 +25,8 @@ KEPT_FRAMES = 2**19  # over an hour; a longer recording is analysed twice, and k
 
 @partial(jax.jit, static_argnames=("framing", "rate", "order"))
 def _autocorrelations(samples: Array, factor: Array, framing: Framing, rate: int, order: int) -> Array:
+    if order == 0 and rate == framing.rate:  # by Parseval's theorem, the power needs no transform
+        return (overlapped_frames((samples * factor).T, framing) ** 2).mean((0, 2))[:, None]
     return ar.autocorrelation(observe(samples * factor, framing, rate)[1], order)
 
 

@@ -50,7 +50,7 @@ def overhang(frames: Float[Array, "*batch length"], order: int) -> Float[Array, 
 
 
 def loading(dtype: jnp.dtype) -> float:
-    """The relative white floor that keeps normal equations positive definite after rounding."""
+    """The share by which lag 0 is raised, as if by faint white noise, so that rounding cannot spoil the solution."""
     return 100 * float(jnp.finfo(dtype).eps)
 
 

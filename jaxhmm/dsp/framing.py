@@ -15,7 +15,17 @@ Window = Literal["hann", "rectangular", "sqrt-hann"]
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Framing:
-    """Frames of `length` samples at `rate` Hz: side by side in training, half overlapped in enhancement."""
+    """Frames of `length` samples at `rate` Hz: side by side in training, half overlapped in enhancement.
+
+    Attributes:
+        rate: The sampling rate in Hz.
+        length: The samples in a frame, K.
+        window: The taper: "hann", "sqrt-hann" or "rectangular".
+
+    >>> framing = Framing(rate=8000, length=128)
+    >>> framing.hop, framing.num_bins
+    (64, 129)
+    """
 
     rate: int
     length: int

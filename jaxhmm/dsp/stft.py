@@ -11,21 +11,25 @@ def num_frames(num_samples: int, framing: Framing) -> int:
     return -(-num_samples // framing.hop) + 1
 
 
+def _pad(values: Float[Array, "*channel _ _"], time: tuple[int, int], samples: tuple[int, int] = (0, 0)) -> Array:
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 2) + [time, samples])
+
+
 def overlapped_frames(
-    waveform: Float[Array, "*channel samples"], framing: Framing
+    waveform: Float[Array, "*channel samples"], framing: Framing, padding: int = 0
 ) -> Float[Array, "*channel time length"]:
-    """Cut tapered frames. Frame t is centred on sample `t * hop`."""
+    """Cut tapered frames, each followed by `padding` zeros. Frame t is centred on sample `t * hop`."""
     *channels, samples = waveform.shape
-    hop, count = framing.hop, num_frames(samples, framing)
-    padded = jnp.pad(waveform, [(0, 0)] * len(channels) + [(hop, count * hop - samples)])
-    halves = padded.reshape(*channels, count + 1, hop)
-    frames = jnp.concatenate([halves[..., :-1, :], halves[..., 1:, :]], axis=-1)
-    return frames * framing.taper.astype(frames.dtype)
+    hop, taper = framing.hop, framing.taper.astype(waveform.dtype)
+    hops = jnp.pad(waveform, [(0, 0)] * len(channels) + [(0, -samples % hop)])
+    hops = hops.reshape(*channels, num_frames(samples, framing) - 1, hop)
+    # Each hop is the second half of its own frame, and the first half of the next.
+    return _pad(hops * taper[hop:], (0, 1), (hop, padding)) + _pad(hops * taper[:hop], (1, 0), (0, hop + padding))
 
 
 def analyse(waveform: Float[Array, "*channel samples"], framing: Framing) -> Complex[Array, "*channel time bin"]:
     """Transform overlapped frames, zero-padded to `framing.fft_size`."""
-    return jnp.fft.rfft(overlapped_frames(waveform, framing), framing.fft_size)
+    return jnp.fft.rfft(overlapped_frames(waveform, framing, framing.fft_size - framing.length))
 
 
 def synthesise(
@@ -37,8 +41,8 @@ def synthesise(
     if framing.tapers_twice:
         frames, taper = frames * taper.astype(frames.dtype), taper**2
     parts = frames.reshape(*channels, count, -1, framing.hop)
-    padded = jnp.pad(parts, [(0, 0)] * len(channels) + [(2, 2), (0, 0), (0, 0)])
-    # Parts 0 and 1 hold the frame, 2 the tail after it, and 3, wrapped around, the tail before it.
-    delays = (-1, 0, 1, -2)[: parts.shape[-2]]
-    hops = sum(padded[..., 2 - delay : 1 - delay + count, k, :] for k, delay in enumerate(delays))
+    hops = parts[..., 1:, 0, :] + parts[..., :-1, 1, :]
+    if not framing.tapers_twice:
+        # Parts 0 and 1 hold the frame, 2 the tail after it, and 3, wrapped around, the tail before it.
+        hops += _pad(parts[..., :-2, 2, :], (1, 0)) + _pad(parts[..., 2:, 3, :], (0, 1))
     return jnp.reshape(hops, (*channels, -1))[..., :num_samples] / float(taper[0] + taper[framing.hop])

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxhmm.estimators.base import Iterate
-from jaxhmm.estimators.problem import AREstimator, Problem
+from jaxhmm.estimators.problem import FLOOR, AREstimator, Problem
 from jaxhmm.models.arhmm import ARHMM
+from jaxhmm.numerics import matmul
 
 
 class CodebookEstimator(AREstimator):
@@ -23,13 +23,18 @@ class CodebookEstimator(AREstimator):
         return "ar-16k"
 
 
-def nearest_codewords(problem: Problem, current: Iterate, clean_encoded: bool) -> Int[Array, " time"]:
-    """Find the codeword closest in Itakura-Saito distance, each at its best gain (eq. 11)."""
+def nearest_codewords(problem: Problem, estimate: Float[Array, "time bin"], clean_encoded: bool) -> Int[Array, " time"]:
+    """Find the codeword closest to an estimate's power in Itakura-Saito distance, each at its best gain (eq. 11)."""
     assert problem.codebook is not None
-    power = problem.clean if clean_encoded else current.filters**2 * problem.noisy
+    power = problem.clean if clean_encoded else estimate
     if power is None:
         raise ValueError("a clean-encoded bound needs the clean speech: pass enhance(..., clean=clean)")
-    return (problem.codebook.whitened(power) * jnp.exp(problem.codebook.log_variances))[:, 0].argmin(1)
+    codebook = problem.codebook
+    distances = matmul(power, (codebook.precisions[0] * jnp.exp(codebook.log_variances.T) * codebook.bin_weights).T)
+    # This is `argmin`, which XLA does not vectorise on a CPU.
+    count = distances.shape[1]
+    numbers = jnp.arange(count, dtype=distances.dtype)
+    return jnp.where(distances == distances.min(1, keepdims=True), numbers, count - 1).min(1).astype(int)
 
 
 def codeword_responses(problem: Problem, codewords: Int[Array, " time"]) -> Float[Array, "time bin"]:
@@ -38,8 +43,19 @@ def codeword_responses(problem: Problem, codewords: Int[Array, " time"]) -> Floa
     return problem.codebook.precisions[0, codewords]
 
 
+def gains_for_power(
+    problem: Problem, codewords: Int[Array, " time"], power: Float[Array, "time bin"]
+) -> Float[Array, " time"]:
+    """Return the gains at which the codewords' spectra have the same mean as `power`."""
+    return jnp.maximum(
+        problem.speech.mean(power) / problem.speech.mean(1 / codeword_responses(problem, codewords)), FLOOR
+    )
+
+
 def constrained_filters(
-    problem: Problem, codewords: Int[Array, " time"], gains: Float[Array, " time"]
+    problem: Problem, codewords: Int[Array, " time"], gains: Float[Array, " time"], floor: float
 ) -> Float[Array, "time bin"]:
-    """Return f / (f + V) with f = gain / |C|^2 (eqs. 12 and 13)."""
-    return gains[:, None] / (gains[:, None] + problem.noise_psd * codeword_responses(problem, codewords))
+    """Return f / (f + V) with f = gain / |C|^2 + floor V. With no floor, these are eqs. 12 and 13."""
+    noise = problem.noise_psd * codeword_responses(problem, codewords)
+    speech = gains[:, None] + floor * noise
+    return speech / (speech + noise)

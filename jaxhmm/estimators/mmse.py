@@ -1,28 +1,23 @@
 """The minimum mean square error estimator (Ephraim, 1992), in steady noise or under a noise HMM."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from jaxhmm.estimators.base import Estimate, Iterate
 from jaxhmm.estimators.map import from_noisy, reestimate
+from jaxhmm.estimators.pair_spectra import mean_filter, pair_scores
 from jaxhmm.estimators.problem import AREstimator, Problem
 from jaxhmm.limits import MAX_PAIRS, MAX_STATES
 from jaxhmm.models import assignment
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.density import project
-from jaxhmm.numerics import einsum
-
-FRAMES_AT_ONCE = 8  # with a gain per frame, each frame has its own [component, bin] table
 
 
 class _Composite(NamedTuple):
-    """The chain of the noisy speech: a speech state and a noise state, moving independently."""
+    """The chain of the noisy speech: a noise state and a speech state, moving independently."""
 
     initial: Float[Array, " pair"]
     transitions: Float[Array, "pair pair"]
@@ -51,6 +46,9 @@ class MMSE(AREstimator):
 
     Attributes:
         gain_iterations: Steps of gain-adapted MAP that find the gains, if the model is gain-normalised.
+
+    >>> MMSE().default_model(rate=8000), MMSE().default_model(rate=16000)
+    ('ar-8k', 'ar-16k')
     """
 
     gain_iterations: int = 3
@@ -67,42 +65,19 @@ class MMSE(AREstimator):
     def solve(self, problem: Problem) -> Estimate:
         speech, noise = problem.speech, problem.noise
         (states, mixtures), (noise_states, noise_mixtures) = speech.weights.shape, noise.weights.shape
-        speech_psd = 1 / speech.precisions.reshape(states * mixtures, 1, -1)
-        half_weights = speech.dimension / 2 * speech.bin_weights
-
-        def score(power: Array, gains: Array, noise_psd: Array) -> Float[Array, "time component noise_component"]:
-            variances = gains[:, None] * speech_psd + noise_psd
-            return -(jnp.log(2 * jnp.pi * variances) * half_weights).sum(-1) - project(power, half_weights / variances)
-
-        def mean_filter(weights: Array, gains: Array, noise_psd: Array) -> Float[Array, "time bin"]:
-            signal = gains[:, None] * speech_psd
-            return einsum("tjk,jkf->tf", weights, signal / (signal + noise_psd))
-
         gains = _gain_contours(problem, self.gain_iterations) if problem.gain_adapted else None
+        chain = _Composite(*(jnp.kron(getattr(noise, name), getattr(speech, name)) for name in _Composite._fields))
 
-        def over_time(function: Callable[[Array, Array, Array], Array], values: Array) -> Array:
-            one = jnp.ones(1, values.dtype)
-            if gains is None and len(noise.spectra) == 1:
-                return function(values, one, noise.spectra[0])
-
-            @jax.checkpoint
-            def at(t: Array) -> Array:
-                noise_psd = noise.spectra[t if len(noise.spectra) > 1 else 0]
-                return function(values[t][None], one if gains is None else gains[t], noise_psd)[0]
-
-            return lax.map(at, jnp.arange(len(values)), batch_size=FRAMES_AT_ONCE)
-
-        chain = _Composite(*(jnp.kron(getattr(speech, name), getattr(noise, name)) for name in _Composite._fields))
-        scores = over_time(score, problem.noisy).reshape(-1, states, mixtures, noise_states, noise_mixtures)
+        scores = pair_scores(problem, gains).reshape(-1, noise_states, noise_mixtures, states, mixtures)
         scores = scores.swapaxes(2, 3).reshape(-1, *chain.weights.shape)
         assigned = assignment.posterior(chain, scores, problem.mask, causal=problem.causal)
-        joint = assigned.weights.reshape(-1, states, noise_states, mixtures, noise_mixtures).swapaxes(2, 3)
-        weights = joint.reshape(len(joint), states * mixtures, -1)
+        joint = assigned.weights.reshape(-1, noise_states, states, noise_mixtures, mixtures).swapaxes(2, 3)
+        weights = joint.reshape(len(joint), noise_states * noise_mixtures, -1)
 
         final = Iterate(
-            filters=over_time(mean_filter, weights),
-            weights=joint.sum((3, 4)),
-            gains=None if gains is None else (weights.sum(1) * gains).sum(1),
-            noise_posteriors=joint.sum((1, 2, 4)),
+            filters=mean_filter(problem, gains, weights),
+            weights=joint.sum((1, 2)),
+            gains=None if gains is None else (weights.sum(2) * gains).sum(1),
+            noise_posteriors=joint.sum((2, 3, 4)),
         )
         return Estimate(final, objective=assigned.log_likelihood[None])

@@ -44,6 +44,7 @@ class Problem:
     speech: SpectralHMM
     noise: Noise
     codebook: SpectralHMM | None
+    codebook_order: int
     gain_adapted: bool
     causal: bool
     scale: Float[Array, " #time"]  # what powers were multiplied by
@@ -97,6 +98,7 @@ def pose(recording: Recording, speech: ARHMM, noise: ARHMM | None) -> Problem:
             log_variances=jnp.log(variances) + shapes.log_variances.reshape(coefficients.shape[:2]),
         ),
         codebook=None if speech.codebook is None else _shapes(speech.codebook, speech, recording),
+        codebook_order=0 if speech.codebook is None else speech.codebook.shape[1] - 1,
         gain_adapted=speech.gain_normalised,
         causal=recording.causal,
         scale=scale[:, 0],

@@ -62,7 +62,25 @@ def reestimate_frames(
     gains: Float[Array, " time"] | None = None,
     start: Frames | None = None,
 ) -> Reestimated:
-    """Iterate eq. 33 on frames taken as given, from `start` or else from y(0) = z, with any `gains` held fixed."""
+    """Iterate eq. 33 on frames taken as given, with no window and no change of level.
+
+    Args:
+        noisy: [time, length]. The frames z.
+        speech: The speech model.
+        noise: A steady noise model.
+        iterations: How many steps to take.
+        gains: [time]. Factors on the speech model's variances, held fixed.
+        start: [time, length]. The first estimate; by default the noisy frames.
+
+    Returns:
+        The last estimate `frames` [time, length], and the `objective` [iteration] of each that entered a step.
+
+    >>> import jaxhmm
+    >>> speech, hiss = jaxhmm.load("ar-8k"), np.random.default_rng(0).normal(size=512)
+    >>> first, second = reestimate_frames(hiss.reshape(4, 128), speech, jaxhmm.fit_noise(hiss, speech.framing), 2)[1]
+    >>> bool(second > first)
+    True
+    """
     speech, noise = checked(speech, noisy), checked(noise, noisy)
     require_steady(noise, "eq. 33")
     ones = jnp.ones(len(noisy), noisy.dtype)
@@ -84,7 +102,17 @@ def enhance_in_time(
 ) -> Float[Array, " samples"]:
     """Enhance a mono waveform as `enhance` does with `MAP`, but by `reestimate_frames`.
 
-    A gain-normalised model needs `gains`, such as those of a result of `enhance`.
+    Args:
+        noisy: (samples,), at the models' rate.
+        speech: The speech model.
+        noise: A steady noise model.
+        iterations: How many steps to take.
+        gains: [time]. A gain-normalised model needs them; take those of a result of `enhance`.
+
+    >>> import jaxhmm
+    >>> speech, hiss = jaxhmm.load("ar-8k"), np.random.default_rng(0).normal(size=512)
+    >>> enhance_in_time(hiss, speech, jaxhmm.fit_noise(hiss, speech.framing)).shape
+    (512,)
     """
     noisy, framing = as_float(noisy), speech.framing
     if noisy.ndim != 1 or noise.framing != framing or speech.gain_normalised != (gains is not None):

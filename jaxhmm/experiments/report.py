@@ -12,11 +12,16 @@ def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[object]])
     return f"### {title}\n\n" + "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
 
 
+def number(value: float) -> str:
+    """Two decimals, or two digits and an exponent if the value is huge."""
+    return f"{value:.2f}" if abs(value) < 1e4 else f"{value:.1e}"
+
+
 def interval(values: PerUtterance) -> str:
     """The mean, with the half-width of its 95% Student interval over utterances."""
     if len(values) < 2:
-        return f"{values.mean():.2f}"
-    return f"{values.mean():.2f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.2f}"
+        return number(values.mean())
+    return f"{number(values.mean())} ± {number(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))}"
 
 
 def spread(values: PerUtterance) -> str:

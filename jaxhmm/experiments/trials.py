@@ -61,26 +61,21 @@ def run_trial(
     speech: ARHMM,
     method: Method,
     noise_order: int,
-    longest: int = 0,
-    oracle: bool = False,
 ) -> Trial:
     """Enhance each utterance, with a noise model from a separate stretch a tenth as long.
 
-    With `oracle`, stop at the best iteration. The noise depends only on the utterance's position. If the estimator
-    allows it, all are padded to the `longest`, so that they share one compilation.
+    The noise depends only on the utterance's position. If the estimator
+    allows it, all are padded to the longest, so that they share one compilation.
     """
     estimator = as_estimator(method)
-    size = max(longest, *map(len, utterances)) + speech.framing.fft_size
+    size = max(map(len, utterances)) + speech.framing.fft_size
     enhanced, iterations = [], []
     for seed, clean in enumerate(utterances):
         noisy, sample = add_white_noise(clean, snr_db, seed, noise_samples=len(clean) // 10)
         noise = fit_noise(np.pad(sample, (0, size // 10 - len(sample))), speech.framing, noise_order)
         padding = size - len(clean) if estimator.context(estimator.causal).padding else 0
         noisy, reference = (np.pad(waveform, (0, padding)) for waveform in (noisy, clean))
-        if oracle:
-            result = best_iteration(noisy, reference, speech, noise, estimator)
-        else:
-            result = enhance(noisy, speech, noise, estimator, clean=reference)
+        result = enhance(noisy, speech, noise, estimator, clean=reference)
         enhanced.append(np.asarray(result.waveform)[: len(clean)])
         iterations.append(int(result.iterations))
     return Trial(utterances, enhanced, np.array(iterations), speech.framing.rate)

@@ -192,7 +192,20 @@ class Sample(NamedTuple):
 
 @partial(jax.jit, static_argnames="num_frames")
 def sample(key: PRNGKeyArray, model: ARHMM, num_frames: int) -> Sample:
-    """Draw from the exact density: each frame is its AR process started at rest, with no window."""
+    """Draw from the exact density: each frame is its AR process started at rest, with no window.
+
+    Args:
+        key: A JAX random key.
+        model: The model to draw from.
+        num_frames: How many frames to draw.
+
+    Returns:
+        `frames` [time, length], and the `states` [time] and `mixtures` [time] that emitted them.
+
+    >>> import jaxhmm
+    >>> sample(jax.random.key(0), jaxhmm.load("ar-8k"), 20).frames.shape
+    (20, 128)
+    """
     model = checked(model)
     state_key, mixture_key, frame_key = jax.random.split(key, 3)
     no_evidence = jnp.zeros((num_frames, model.num_states), model.variances.dtype)

@@ -39,9 +39,9 @@ def posterior(
     model: MixtureChain, scores: Scores, mask: Flags, starts: Flags | None = None, *, causal: bool = False
 ) -> Assignment:
     """Weigh by p(state, mixture | all frames) (MAP paper eq. 23), or given the frames so far if `causal`."""
-    within_state, state_scores = normalise_logs(scores + safe_log(model.weights))
-    chain = markov.smooth(model.initial, model.transitions, state_scores, mask, starts=starts)
-    weights = (chain.beliefs if causal else chain.posteriors)[..., None] * within_state
+    within_state, state_scores = normalise_logs(jnp.moveaxis(scores + safe_log(model.weights), 0, -1), axis=1)
+    chain = markov.smooth(model.initial, model.transitions, state_scores.T, mask, starts=starts)
+    weights = jnp.moveaxis((chain.beliefs if causal else chain.posteriors).T[:, None] * within_state, -1, 0)
     return Assignment(weights, chain.log_likelihood, chain.initial_counts, chain.transition_counts)
 
 

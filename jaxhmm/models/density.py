@@ -23,8 +23,18 @@ Density = Literal["exact", "autocorrelation"]
 
 
 def project(power: Float[Array, "time bin"], table: Float[Array, "*component bin"]) -> Float[Array, "time *component"]:
-    """Sum `power * table` over bins for all frames and components, as one matrix product."""
-    return matmul(power, table.reshape(-1, table.shape[-1]).T).reshape(len(power), *table.shape[:-1])
+    """Sum `power * table` over bins for all frames and components, as one matrix product.
+
+    Time is the last axis in memory, here and in `by_component` and `assignment.posterior`, so XLA cancels the
+    transposes between them. Vector instructions then run along time, where a state's few mixtures would waste them.
+    """
+    products = matmul(table.reshape(-1, table.shape[-1]), power.T)
+    return jnp.moveaxis(products.reshape(*table.shape[:-1], len(power)), -1, 0)
+
+
+def by_component(weights: Float[Array, "time state mixture"]) -> Float[Array, "component time"]:
+    """Arrange weights for a matrix product."""
+    return jnp.moveaxis(weights, 0, -1).reshape(-1, len(weights))
 
 
 def frame_scores(
@@ -44,7 +54,17 @@ def frame_scores(
 
 @partial(jax.jit, static_argnames="density")
 def state_scores(model: ARHMM, frames: ArrayLike, density: Density = "exact") -> Float[Array, "time state"]:
-    """Return log p(frame | state), the table that `jaxhmm.markov` takes."""
+    """Return log p(frame | state), the table [time, state] that `jaxhmm.markov` takes.
+
+    Args:
+        model: The model.
+        frames: [time, length], taken as given.
+        density: "exact" or "autocorrelation".
+
+    >>> import jaxhmm
+    >>> state_scores(jaxhmm.load("ar-8k"), jnp.ones((20, 128))).shape
+    (20, 5)
+    """
     model = checked(model, as_float(frames))
     frames = jnp.asarray(frames, model.variances.dtype)
     if frames.shape[1:] != (model.framing.length,):
@@ -59,7 +79,17 @@ def log_likelihood(
 ) -> Float[Array, ""]:
     """Return log p(frames), summed over all states and mixtures (MAP paper eq. 1).
 
-    `frames` [time, length] are taken as given: no window, level or gain normalisation is applied.
+    To score waveforms as training does, use `held_out_log_likelihood`.
+
+    Args:
+        model: The model.
+        frames: [time, length], taken as given: no window, level or gain normalisation is applied.
+        density: "exact" or "autocorrelation".
+        mask: [time]. False for frames that are missing.
+
+    >>> import jaxhmm
+    >>> log_likelihood(jaxhmm.load("ar-8k"), jnp.ones((20, 128))).shape
+    ()
     """
     scores = state_scores(model, frames, density)
     return markov.log_likelihood(model.initial, model.transitions, scores, mask)

@@ -18,7 +18,7 @@ from jaxhmm.numerics import matmul, safe_divide
 Flags = TypeVar("Flags", Bool[Array, " time"], Bool[np.ndarray, " time"])
 
 QUIET_SHARE = 0.1
-NEIGHBOURS = 6  # frames on each side that vouch for a quiet one
+NEIGHBOURS = 6  # frames on each side whose power decides whether a frame is quiet
 
 
 def noise_from_lags(lags: Float[Array, " lag"], framing: Framing) -> ARHMM:
@@ -31,8 +31,15 @@ def noise_from_lags(lags: Float[Array, " lag"], framing: Framing) -> ARHMM:
 def fit_noise(samples: ArrayLike, framing: Framing, order: int = 10, *, rate: int | None = None) -> ARHMM:
     """Fit a one-state, one-mixture model to noise alone (eq. 30).
 
-    `samples` is (samples,) or (samples, channels), at `rate` if that is not the framing's. Digital silence is
-    left out, and so is zero padding.
+    Args:
+        samples: (samples,) or (samples, channels). Digital silence is left out, and so is zero padding.
+        framing: That of the speech model.
+        order: The order of the AR process.
+        rate: The rate of the samples, if it is not the framing's.
+
+    >>> hiss = np.random.default_rng(0).normal(size=4000)
+    >>> fit_noise(hiss, Framing(8000, 128), order=4).coefficients.shape
+    (1, 1, 5)
     """
     if jnp.size(samples) == 0:
         raise ValueError("the noise sample is empty")
@@ -56,7 +63,8 @@ def whole_frames(sounding: Flags) -> Flags:
 def quietest_frames(powers: Float[np.ndarray, " time"]) -> Bool[np.ndarray, " time"]:
     """Mark the tenth of the frames that lie in the quietest surroundings, leaving out digital silence."""
     usable = whole_frames(powers > 0)
-    # Judging a frame by its own power would pick the dips of the noise. A small say keeps out clicks.
+    # Judging a frame by its own power would pick the dips of the noise, and so underestimate it. Its own power
+    # gets only a small weight, which is enough to keep out clicks.
     kernel = np.where(abs(np.arange(-NEIGHBOURS, NEIGHBOURS + 1)) > 1, 1, 0.1)
     total, count = (np.convolve(values, kernel)[NEIGHBOURS:-NEIGHBOURS][usable] for values in (powers * usable, usable))
     chosen = np.zeros(len(powers), bool)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 from jaxhmm.dsp import ar
 from jaxhmm.dsp.level import active_power
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.density import project
+from jaxhmm.models.density import by_component, project
 from jaxhmm.numerics import matmul
 
 
@@ -41,7 +41,7 @@ class SpectralHMM(NamedTuple):
 
     def mean_precision(self, weights: Float[Array, "time state mixture"]) -> Float[Array, "time bin"]:
         """Return sum_j q_j / S_j."""
-        return matmul(weights.reshape(len(weights), -1), self.precisions.reshape(-1, len(self.bin_weights)))
+        return matmul(by_component(weights).T, self.precisions.reshape(-1, len(self.bin_weights)))
 
 
 def spectral(model: ARHMM, covered: Bool[np.ndarray, " bin"]) -> SpectralHMM:

@@ -18,15 +18,28 @@ from jaxhmm.numerics import safe_divide, static
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Batch:
-    """Tapered frames. Short utterances share a row, so one long utterance does not pad all the others."""
+    """Tapered frames. Short utterances share a row, so one long utterance does not pad all the others.
+
+    Attributes:
+        frames: [row, time, sample]. Each frame, or at least as many of its last samples as the model's order.
+        power: [row, time, bin]. Each frame's power spectrum.
+        mask: [row, time]. False for padding and for digital silence.
+        starts: [row, time]. True where an utterance begins.
+        framing: How the frames were cut.
+        gain_normalised: Whether each frame has been divided by its residual gain.
+        quiet: [row, time], or None. If given, these frames and no others belong to state 0.
+
+    >>> make_batch([np.ones(1280)], Framing(8000, 128)).frames.shape
+    (1, 10, 128)
+    """
 
     frames: Float[Array, "row time kept"]  # whole frames, or in `train` only the last p samples, which suffice
     power: Float[Array, "row time bin"]
-    mask: Bool[Array, "row time"]  # False for padding and for digital silence
-    starts: Bool[Array, "row time"]  # an utterance begins here
+    mask: Bool[Array, "row time"]
+    starts: Bool[Array, "row time"]
     framing: Framing
     gain_normalised: bool = static(False)
-    quiet: Bool[Array, "row time"] | None = None  # if given, these frames and no others belong to state 0
+    quiet: Bool[Array, "row time"] | None = None
 
 
 def cut_frames(utterance: ArrayLike, framing: Framing) -> Float[np.ndarray, "time length"]:
@@ -77,7 +90,15 @@ def _analysed(frames: Array, starts: Array, framing: Framing) -> Batch:
 
 
 def make_batch(utterances: Iterable[ArrayLike], framing: Framing) -> Batch:
-    """Frame, taper, pad and mask mono waveforms of any lengths. Their levels stay as they are."""
+    """Frame, taper, pad and mask mono waveforms of any lengths. Their levels stay as they are.
+
+    Args:
+        utterances: Waveforms, each (samples,).
+        framing: That of the model to be trained.
+
+    >>> make_batch([np.ones(1280), np.ones(256), np.ones(640)], Framing(8000, 128)).mask.sum(1).tolist()
+    [10, 7]
+    """
     sequences = sorted((cut_frames(utterance, framing) for utterance in utterances), key=len, reverse=True)
     if not sequences or len(sequences[0]) == 0:
         raise ValueError(f"no utterance is as long as a frame of {framing.length} samples")

@@ -91,11 +91,20 @@ def em_step(
     """Return a better model, and the objective of the model passed in, which never falls.
 
     Args:
+        model: The model to improve.
+        batch: The frames, from `make_batch`.
         algorithm: "baum" raises the likelihood (MAP paper eq. 16), "segmental" that of the best states and
             mixtures (eq. 7), and "vq" that of each frame under its nearest component.
         density: "autocorrelation" reestimates by eq. 28, as the paper did; "exact" by the covariance
             method of eq. 21.
         mesh: Devices among which to split the batch's rows.
+
+    >>> import jaxhmm
+    >>> model = jaxhmm.load("ar-8k")
+    >>> batch = jaxhmm.make_batch([10 * jaxhmm.clips.clip(1, 8000)], model.framing)
+    >>> better, before = em_step(model, batch)
+    >>> bool(em_step(better, batch)[1] > before)
+    True
     """
     statistics = collect(model, batch, mesh, algorithm, density)
     return maximise(model, statistics, algorithm), statistics.log_likelihood

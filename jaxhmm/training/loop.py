@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from jaxhmm.models.arhmm import ARHMM, checked, steady
 from jaxhmm.training.batch import Batch
 from jaxhmm.training.codebook import codebook_step
-from jaxhmm.training.corpus import batches
+from jaxhmm.training.corpus import as_recipe, batches
 from jaxhmm.training.em import maximise
 from jaxhmm.training.recipes import Recipe
 from jaxhmm.training.statistics import Algorithm, collect_all
@@ -34,7 +34,7 @@ class Progress(NamedTuple):
 
 def train(
     utterances: Iterable[ArrayLike],
-    recipe: Recipe,
+    recipe: Recipe | str,
     *,
     start: ARHMM | None = None,
     progress: Callable[[Progress], object] | None = None,
@@ -47,11 +47,19 @@ def train(
     model of the whole corpus.
 
     Args:
+        utterances: Waveforms, each (samples,). A generator is held in memory if the recipe has a codebook.
+        recipe: What to train, or its name in `RECIPES`.
         start: A model of the recipe's shape to begin from, instead of a first quantiser.
         progress: Called after every step.
         resume: The last progress of an interrupted run with the same utterances and recipe.
         store: Keeps prepared batches for repeated passes; in memory by default.
+
+    >>> import jaxhmm
+    >>> recipe = Recipe(jaxhmm.Framing(8000, 128), states=3, mixtures=2, order=6, stages=("vq",), max_iterations=5)
+    >>> train([jaxhmm.clips.clip(1, 8000)], recipe).coefficients.shape
+    (3, 2, 7)
     """
+    recipe = as_recipe(recipe)
     stages = ["states"] * (start is None) + list(recipe.stages) + ["codebook"] * (recipe.codewords > 0)
     if start is None and "vq" not in stages:
         raise ValueError('training from nothing must begin with the stage "vq"')
@@ -99,7 +107,7 @@ def _advance(state: Progress, step: Callable[[ARHMM], tuple[ARHMM, Array]], tole
             f"the likelihood is not finite in stage {state.stage}: "
             "the audio's scale is out of range, or the starting model cannot produce it"
         )
-    # A fall larger than the tolerance is not convergence either.
+    # The size of the change counts, not its sign: an objective that falls sharply has not converged.
     converged = abs(float(objective) - state.log_likelihood) <= tolerance * abs(state.log_likelihood)
     return Progress(state.stage, state.iteration + 1, float(objective), converged, model)
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxhmm.dsp import ar
 from jaxhmm.models import assignment
 from jaxhmm.models.arhmm import ARHMM, checked
-from jaxhmm.models.density import Density, frame_scores
+from jaxhmm.models.density import Density, by_component, frame_scores
 from jaxhmm.numerics import einsum, matmul
 from jaxhmm.training.batch import Batch, normalise_gains
 from jaxhmm.training.sharding import sum_corpus, sum_rows
@@ -45,14 +45,15 @@ def _row_statistics(model: ARHMM, row: Batch, algorithm: Algorithm, density: Den
     weights, log_likelihood, initial, transitions = ASSIGN[algorithm](model, scores, row.mask, row.starts)
 
     def weighted_sum(values: Float[Array, "time ..."]) -> Float[Array, "state mixture ..."]:
-        total = matmul(weights.reshape(len(weights), -1).T, values.reshape(len(values), -1))
+        total = matmul(by_component(weights), values.reshape(len(values), -1))
         return total.reshape(*weights.shape[1:], *values.shape[1:])
 
     overhang = None
     if density == "exact":
         past_end = ar.overhang(row.frames, model.order)
         overhang = weighted_sum(einsum("tka,tkb->tab", past_end, past_end) / model.framing.length)
-    return Statistics(log_likelihood, initial, transitions, weights.sum(0), weighted_sum(row.power), overhang)
+    occupancy = by_component(weights).sum(1).reshape(weights.shape[1:])
+    return Statistics(log_likelihood, initial, transitions, occupancy, weighted_sum(row.power), overhang)
 
 
 @partial(jax.jit, static_argnames=("mesh", "algorithm", "density"))
