@@ -43,7 +43,7 @@ def python(*arguments):
 def show_start(short_file):
     """Time what a user waits for before any long work. Starting JAX is the floor for all but --help."""
     helped, started, cleaned = race(
-        python("-m", "jaxhmm", "--help"), python("-c", "import jax; jax.devices()"), short_file, budget=30
+        python("-m", "jaxhmm", "--help"), python("-c", "import jax; jax.devices()"), short_file, budget=15
     )
     rows = {"`jaxhmm --help`": helped, "Starting JAX": started, "One file of 5 s, beyond that": cleaned - started}
     show("Starting, on later runs", ["Work", "Time"], ([work, ms(time)] for work, time in rows.items()))
