@@ -154,15 +154,21 @@ class Estimator:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, recording, speech, noise)")
 
     def context(self, causal: bool) -> Context:
-        """Say how much of a recording each block needs. The default is half a minute each way with the AR models."""
+        """Say how much of a recording each block needs, in the `causal` form or the offline one.
+
+        The default is half a minute each way with the AR models.
+        """
         return Context(before=4096, after=4096)
 
     def measures(self, causal: bool) -> tuple[Measurement, ...]:
-        """Name what `denoise` must first measure on the whole recording: a steady "noise", and the speech's "level"."""
+        """Name what `denoise` must first measure on the whole recording: a steady "noise", and the speech's "level".
+
+        In the `causal` form nothing may be measured, so "noise" then means that the caller must give one.
+        """
         return ("noise",) if causal else ("noise", "level")
 
     def default_model(self, rate: int) -> str:
-        """Name the bundled model, or the model file, that `denoise` uses when it is given none."""
+        """Name the bundled model, or the model file, that `denoise` uses at this `rate` when it is given none."""
         return "ar-8k" if rate < WIDEBAND_RATE else "ar-16k"
 
 
