@@ -108,19 +108,15 @@ def _run_all(recursion: Recursion, constants: Any, begins: Array, frames: Frame,
             frames,
         )
 
-    def advance(done: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
-        # Frames are fetched one step early: a CPU does not vectorise a step that is fused with its own indexing.
-        values, output = step(*carry[:2])
-        return (
-            values,
-            fetch(done + 1),
-            lax.dynamic_update_index_in_dim(carry[2], output, time_after(done), 1, allow_negative_indices=False),
+    def advance(done: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        values, output = step(carry[0], fetch(done))
+        return values, lax.dynamic_update_index_in_dim(
+            carry[1], output, time_after(done), 1, allow_negative_indices=False
         )
 
     output = jax.eval_shape(step, begins, fetch(skip))[1]
     outputs = jnp.zeros((len(begins), length, *output.shape[1:]), output.dtype)
-    ends, _, outputs = lax.fori_loop(skip, length, advance, (begins, fetch(skip), outputs))
-    return ends, outputs
+    return lax.fori_loop(skip, length, advance, (begins, outputs))
 
 
 def _repaired(recursion: Recursion, constants: Any, start: Array, frames: Frame, lanes: _Lanes) -> _Lanes:
