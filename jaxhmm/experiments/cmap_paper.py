@@ -175,7 +175,8 @@ class CmapPaper:
 
     def table_iterations(self) -> str:
         def cell(snr_db: float, estimator: Estimator) -> str:
-            return " / ".join(map(number, self._scores(snr_db, estimator)[:2].mean(1)))
+            snr, distortion, _ = self._scores(snr_db, estimator).mean(1)
+            return f"{snr:.2f} / {number(distortion, decimals=1)}"
 
         rows = list[list[object]]()
         for snr_db in PAPER_3_4:

@@ -12,9 +12,9 @@ def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[object]])
     return f"### {title}\n\n" + "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
 
 
-def number(value: float) -> str:
-    """Two decimals, or two digits and an exponent if the value is huge."""
-    return f"{value:.2f}" if abs(value) < 1e4 else f"{value:.1e}"
+def number(value: float, decimals: int = 2) -> str:
+    """Write a value with so many decimals, or with two digits and an exponent if it is huge."""
+    return f"{value:.{decimals}f}" if abs(value) < 1e4 else f"{value:.1e}"
 
 
 def interval(values: PerUtterance) -> str:
