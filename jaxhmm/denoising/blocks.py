@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Real
 
 from jaxhmm.denoising.layout import Layout
 from jaxhmm.denoising.samples import peak
@@ -69,7 +70,7 @@ class Block(NamedTuple):
     """A stretch of a recording. Positions are counted from the block's start."""
 
     source: Source
-    samples: Chunk  # as they were read; a view, where the recording is an array
+    samples: Real[np.ndarray, "samples channel"]  # as they were read; a view, if the recording is an array
     start: int  # in the recording; if negative, the block opens with that much silence
     size: int  # any more than the samples reach is silence
     own: slice  # the samples that this block answers for; the rest are context

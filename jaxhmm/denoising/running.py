@@ -133,7 +133,7 @@ def _run(
     program: Program, finish: Callable[[Piece], Any], tasks: Sequence[Task], speech: Model, call: Call
 ) -> list[Any]:
     def filled(values: Sequence[Any]) -> tuple[Any, ...]:
-        return (*values, *values[-1:] * (call.rows - len(values)))
+        return (*values, *[values[-1]] * (call.rows - len(values)))
 
     rows, factors = zip(*(block.as_row() for block in call.blocks), strict=True)
     used = np.int32(len(rows)) if on_cpu() and call.rows > 1 else None

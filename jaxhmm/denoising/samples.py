@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Real
 from numpy.typing import ArrayLike
 
 from jaxhmm.io.reading import Chunk
@@ -41,7 +42,7 @@ def _middle(dtype: np.dtype) -> float:
     return 2.0 ** (8 * dtype.itemsize - 1) if dtype.kind == "u" else 0.0
 
 
-def peak(samples: Chunk, name: str = "audio") -> float:
+def peak(samples: Real[np.ndarray, "samples channel"], name: str = "audio") -> float:
     """Find the largest magnitude, and refuse samples that are not finite."""
     largest = float(np.maximum(float(samples.max(initial=0)), -float(samples.min(initial=0))))
     if not np.isfinite(largest):

@@ -5,7 +5,7 @@ from copy import copy
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Real
 
 from jaxhmm import metrics
 from jaxhmm.clips import Waveform, add_white_noise
@@ -15,7 +15,7 @@ from jaxhmm.estimators.pipeline import Enhanced, enhance
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.noise import fit_noise
 
-PerUtterance = Float[np.ndarray, " utterance"]
+PerUtterance = Real[np.ndarray, " utterance"]
 
 
 def best_iteration(

@@ -33,13 +33,13 @@ class Batch:
     (1, 10, 128)
     """
 
-    frames: Float[Array, "row time kept"]  # whole frames, or in `train` only the last p samples, which suffice
-    power: Float[Array, "row time bin"]
-    mask: Bool[Array, "row time"]
-    starts: Bool[Array, "row time"]
+    frames: Float[Array, "*row time kept"]  # whole frames, or in `train` only the last p samples, which suffice
+    power: Float[Array, "*row time bin"]
+    mask: Bool[Array, "*row time"]
+    starts: Bool[Array, "*row time"]
     framing: Framing
     gain_normalised: bool = static(False)
-    quiet: Bool[Array, "row time"] | None = None
+    quiet: Bool[Array, "*row time"] | None = None
 
 
 def cut_frames(utterance: ArrayLike, framing: Framing) -> Float[np.ndarray, "time length"]:
