@@ -175,3 +175,13 @@ def test_the_callers_zeros_survive_training(speech):
     start = replace(jaxhmm.train(speech, RECIPE), transitions=np.array([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.5, 0, 0.5]]))
     model = jaxhmm.train(speech, replace(RECIPE, stages=("baum",)), start=start)
     assert ((model.transitions == 0) == (start.transitions == 0)).all()
+
+
+def test_padding_at_the_end_of_a_row_counts_for_nothing(x64):
+    model = random_model(0)
+    utterances = [emit(model, count, seed).ravel() for seed, count in enumerate((9, 6, 5))]
+    padded = jaxhmm.make_batch(utterances, model.framing)
+    assert len(padded.mask) == 3
+    in_one_row = jax.tree.map(lambda leaf: np.asarray(leaf)[np.asarray(padded.mask)][None], padded)
+    steps = (jaxhmm.em_step(model, batch) for batch in (padded, in_one_row))
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-10), *steps)

@@ -1,7 +1,6 @@
 """Sums over a corpus whose rows are spread over devices, and whose files are spread over processes."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -21,18 +20,12 @@ SPLIT, SHARED = PartitionSpec(AXIS), PartitionSpec()
 
 
 def sum_rows(function: Callable[[ARHMM, Batch], Any], model: ARHMM, batch: Batch, mesh: Mesh | None) -> Any:
-    """Sum `function(model, row)` over a batch's rows, which are split among the devices of any `mesh`.
-
-    Rows are joined end to end into longer ones, whose `starts` keep their utterances apart.
-    """
+    """Sum `function(model, row)` over a batch's rows, which are split among the devices of any `mesh`."""
 
     def local_sum(model: ARHMM, rows: Batch) -> Any:
         count, length = rows.mask.shape
-        most = CPU_SCORES // (length * model.weights.size) if on_cpu() else count
-        joined = max(size for size in range(1, min(max(most, 1), count) + 1) if count % size == 0)
-        rows = replace(rows, starts=rows.starts | (jnp.arange(length) == 0))
-        rows = jax.tree.map(lambda leaf: leaf.reshape(count // joined, joined * length, *leaf.shape[2:]), rows)
-        each = lax.map(lambda row: function(model, row), rows)
+        at_once = min(count, CPU_SCORES // (length * model.weights.size)) if on_cpu() else count
+        each = lax.map(lambda row: function(model, row), rows, batch_size=at_once if at_once > 1 else None)
         return jax.tree.map(lambda leaf: leaf.sum(0), each)
 
     if mesh is None:
