@@ -160,6 +160,7 @@ TRANSFORMS = {
     [
         ("map", "grad vmap vmap", nullcontext),
         ("mmse", "vmap jvp jvp", accelerator_forms),
+        ("map", "vmap jvp grad", nullcontext),
         ("amap", "vmap jvp vmap", nullcontext),
         ("cmap", "vmap vmap jvp", accelerator_forms),
         ("cl-iwf", "grad jit vmap", nullcontext),

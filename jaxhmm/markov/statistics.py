@@ -125,11 +125,20 @@ def _in_ring(ring: Semiring, names: Names, chain: Chain) -> Statistics:
     )
 
 
+def _throughout(flag: Array, scores: Array) -> Array:
+    """Make the test of a `cond` from a flag that must hold in every row of a batch.
+
+    A caller's `scan` takes apart a `cond` whose test is the same at every step, and the rules for second derivatives
+    inside it are then lost. So the test looks at the scores too.
+    """
+    return in_every_row(flag & ~jnp.isnan(scores[0, 0]))
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def statistics(names: Names, arrays: tuple[Array, Array, Array], flags: tuple[Any, Any]) -> Statistics:
     """Find the statistics with these `names`, from `(initial, transitions, scores)` and `(mask, starts)`."""
     chain = make_chain(*arrays, *flags)
-    exact = in_every_row(sums_are_exact(chain.transitions))
+    exact = _throughout(sums_are_exact(chain.transitions), chain.scores)
     return lax.cond(exact, partial(_in_ring, SUMS, names), partial(_in_ring, LOG_SUMS, names), chain)
 
 
@@ -150,7 +159,7 @@ def _changes(names: Names, flags: tuple[Any, Any], arrays: tuple, tangents: tupl
         split = jax.tree.map(lambda d, zero: jnp.stack([jnp.where(zero, 0, d), jnp.where(zero, d, 0)]), tangents, zeros)
         return jax.tree.map(lambda pair: pair.sum(0), jax.vmap(partial(change, LOG_SUMS))(lifted, split))
 
-    positive = in_every_row(sums_are_exact(arrays[1]) & (arrays[0] > 0).all())
+    positive = _throughout(sums_are_exact(arrays[1]) & (arrays[0] > 0).all(), arrays[2])
     return lax.cond(positive, partial(change, SUMS), with_zeros, arrays, tangents)
 
 
