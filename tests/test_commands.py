@@ -208,3 +208,9 @@ def test_a_user_with_no_home_folder_goes_without_a_cache(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     assert run("info", "ar-8k").code == 0
     assert not list(tmp_path.iterdir())
+
+
+def test_a_trained_model_never_replaces_its_audio(tmp_path):
+    (audio := tmp_path / "speech.wav").write_bytes(original := jaxhmm.clips.CLIPS[1].read_bytes())
+    assert_refused(run("train", audio, "-o", audio, "--overwrite"), "would replace the input")
+    assert audio.read_bytes() == original

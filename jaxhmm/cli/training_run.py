@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxhmm.cli.cluster import Share
 from jaxhmm.cli.terminal import note, say
+from jaxhmm.denoising.jobs import check_distinct
 from jaxhmm.denoising.methods import open_model
 from jaxhmm.io.checkpoints import Checkpoint
 from jaxhmm.io.models import encode, save
@@ -72,6 +73,7 @@ def run_training(
     if first is not None and first.kind != recipe.kind:
         raise ValueError(f"{start} is not of the kind that this recipe trains; choose its --recipe")
     files = [[path for given in group for path in find_audio(given)] for group in (speech, *extras.values())]
+    check_distinct([], [path for group in files for path in group], [output])
     if len(files[0]) < share.processes:
         raise ValueError(f"{share.processes} processes need at least as many files, not {len(files[0])}")
     contents = [[_file_digest(path) for path in group] for group in files]
