@@ -37,7 +37,7 @@ class Enhanced(NamedTuple):
         gains: [time]. The speech's spectrum in frame t is `gains[t]` times the model's.
         codewords: [time]. The codeword of each frame.
         noise_posteriors: [time, noise_state]. The posteriors of a noise HMM.
-        noise_track: [time, bin]. The power of the noise, as the log-max estimator follows it.
+        noise_track: [time, bin]. The log-max estimator's noise: the running mean of the power that it removes.
         pitch_posteriors: [time, pitch]. Over the 63 pitches of `models.logmax.PITCHES`, and then "unvoiced".
 
     >>> Enhanced._fields[:3]

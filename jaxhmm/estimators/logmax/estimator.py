@@ -10,15 +10,16 @@ from jaxhmm.dsp import rates
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.estimators.base import Context, Estimate, Estimator, Iterate, Measurement, Recording
 from jaxhmm.estimators.logmax.channels import Gains, link_channels
-from jaxhmm.estimators.logmax.features import SILENCE, spread_to_bins
+from jaxhmm.estimators.logmax.features import SILENCE
 from jaxhmm.estimators.logmax.inference import Inference, infer
 from jaxhmm.estimators.logmax.timeline import GRID, CausalTimeline, Timeline
 from jaxhmm.estimators.logmax.top import top_filter
 from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.logmax import BINS, FRAMING, LogMaxHMM, Tuning
+from jaxhmm.models.logmax import BINS, FRAMING, LogMaxHMM, Tuning, memory_of
 from jaxhmm.models.noise import require_steady
 
 MARGIN = 256  # frames after which a running mean has forgotten where it began
+TRACK_MEMORY = memory_of(15)
 
 Spectra = Complex[Array, "channel time recording_bin"]
 
@@ -69,11 +70,14 @@ def infer_recording(
     # What is reported of several channels is their mean, weighted by each one's power in the frame.
     power = (spectra.real**2 + spectra.imag**2).sum(2, keepdims=True) / framing.length**2
     shares, sounding = (power + SILENCE) / (power + SILENCE).sum(0), power.any(0)
-    filters, posteriors, noise, pitch = (track[0] if len(spectra) == 1 else (shares * track).sum(0) for track in found)
+    filters, posteriors, pitch = (track[0] if len(spectra) == 1 else (shares * track).sum(0) for track in found)
+    # The scene's noise is only a step towards the filter, and training lets it drift from the true level.
+    removed, timeline = sounding * (1 - filters) ** 4, CausalTimeline() if causal else Timeline()
+    noise = timeline.mean("noise", rates.to_model_power(spectra, framing, FRAMING), removed, TRACK_MEMORY)
     return Iterate(
         filters,
         weights=(sounding * posteriors)[..., None],
-        noise_track=sounding * jnp.exp(spread_to_bins(noise)),
+        noise_track=sounding * noise,
         pitch_posteriors=sounding * pitch,
         channel_filters=gains,
     )

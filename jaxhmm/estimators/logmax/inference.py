@@ -71,7 +71,6 @@ class Inference(NamedTuple):
 
     filters: Bins  # of the timeline's settled frames
     posteriors: Float[Array, "time state"]
-    noise: Bands
     pitch_posteriors: Float[Array, "time pitch"]
 
 
@@ -178,4 +177,4 @@ def infer(timeline: Timeline, tuning: Tuning, power: Bins, noise_psd: Float[Arra
         if evidence.traits is None:
             evidence = evidence._replace(traits=find_traits(timeline, tuning.context, evidence, scene))
     filters = design_filter(timeline.within("filter"), tuning.filter, evidence, scene, speech, snr)
-    return Inference(filters, speech.posteriors, scene.noise, evidence.pitch.posteriors)
+    return Inference(filters, speech.posteriors, evidence.pitch.posteriors)

@@ -12,7 +12,9 @@ GROUP = 4  # bins, or 125 Hz
 EDGE = slice(176, 232)  # 5.5 to 7.25 kHz: the model's highest bins that no resampler has touched
 MEMORY, ROUNDS = memory_of(40), 3
 QUIET_SLOPE, QUIET_THRESHOLD = 2, 0.7  # a group counts as noise up to about 3 dB over the last estimate
-OVERSUBTRACTION = 3.2  # covers the low mode's bias and the noise's own peaks
+NEIGHBOURS = 2  # groups on each side that share an estimate of the SNR
+OVERSUBTRACTION = 1.9  # covers the low mode's bias and the noise's own peaks
+HIGHEST_SNR = 1e6
 EDGE_GAIN = 4  # the filter is at most this many times the model's at its edge
 
 Groups = Float[Array, "time group"]
@@ -45,7 +47,11 @@ def top_filter(timeline: Timeline, power: Float[Array, "time recording_bin"], fi
     bed, noise = floors[:, :1], floors[:, 1:]
     noise *= (noise / (noise + bed)) ** 2
 
-    wiener = jnp.maximum(1 - OVERSUBTRACTION * noise / (smoothed + SILENCE), 0)
+    snr = smoothed / (noise + smoothed / HIGHEST_SNR + SILENCE)
+    padded = jnp.pad(snr, ((0, 0), (NEIGHBOURS, NEIGHBOURS)), "edge")
+    shared = sum(padded[:, shift : shift + snr.shape[1]] for shift in range(2 * NEIGHBOURS + 1)) / (2 * NEIGHBOURS + 1)
+    # The shared estimate is steadier, and a group's own keeps a whine out while its neighbours hold speech.
+    wiener = 1 - 1 / jnp.maximum(jnp.minimum(shared / OVERSUBTRACTION, snr), 1)
     # A click is not steady, but the model removes it just below.
     ceiling = EDGE_GAIN * jnp.sqrt((kept + SILENCE) / (edge.mean(1, keepdims=True) + SILENCE))
     return jnp.repeat(wiener * jnp.minimum(ceiling, 1), GROUP, axis=1)[:, :count]
