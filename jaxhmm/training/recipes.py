@@ -111,9 +111,9 @@ class LogMaxRecipe:
     clips: int = 6
     clip_frames: int = 640
     pool: int = 160
-    keeping: float = 4.0
+    keeping: float = 2.5
     baum_clips: int = 200
-    learning_rate: float = 0.028
+    learning_rate: float = 0.022
     causal_share: float = 0.6
     fine_tuning: float = 0.15
     seed: int = 0

@@ -18,6 +18,8 @@ from jaxhmm.training.logmax.mixtures import Pool, mix
 
 DENSE = ("cue_scores", "trait_scores", "filter.cues")  # the large matrices
 DENSE_STEP = 0.3  # the RMS of their steps, in learning rates
+# XLA would time dozens of GPU kernels for each of hundreds of small products, which takes many minutes.
+NO_TUNING = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 AXIS = "clips"
 SPLIT, SHARED = PartitionSpec(AXIS), PartitionSpec()
 
@@ -39,7 +41,8 @@ OPTIMISER = optax.chain(
 
 
 def _clip_loss(tuning: Tuning, pool: Pool, key: Key[Array, ""], causal: bool, keeping: float) -> Float[Array, ""]:
-    return clip_loss(tuning, mix(key, pool), causal, keeping)
+    # The barrier keeps XLA from mixing the clip again, slowly, inside each of its uses.
+    return clip_loss(tuning, lax.optimization_barrier(mix(key, pool)), causal, keeping)
 
 
 _clip_gradient = jax.jit(jax.value_and_grad(_clip_loss), static_argnames="causal")
@@ -52,7 +55,7 @@ def _step(tuning: Tuning, state: optax.OptState, gradients: list[Tuning], rate: 
     return jax.tree.map(lambda value, step: value - rate * step, tuning, direction), state
 
 
-@partial(jax.jit, static_argnames=("causal", "keeping", "mesh"))
+@partial(jax.jit, static_argnames=("causal", "keeping", "mesh"), compiler_options=NO_TUNING)
 def _steps_on_devices(
     tuning: Tuning,
     state: optax.OptState,

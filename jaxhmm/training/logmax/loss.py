@@ -15,7 +15,7 @@ PerFrame = Float[Array, " time"]
 
 COMPRESSION = 0.3
 EMPHASIS = (1 / (1 + np.linspace(0, FRAMING.rate / 2, BINS) / 1875)).astype(np.float32)
-FLOOR = 0.01  # noise is to be lowered by 40 dB, a little past the default limit, and no further
+FLOOR = 0.005  # noise is to be lowered by 46 dB, well past the default limit, and no further
 
 QUARTER = 16  # frames in a quarter of a second
 FAINT = 0.012  # 19 dB under the clip's power

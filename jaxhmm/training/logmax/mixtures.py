@@ -29,7 +29,7 @@ class Pool(NamedTuple):
     """Sounds to mix. A noise is a quarter longer than a clip, and the rest serves as its sample."""
 
     wanted: Wanted
-    noises: Float[np.ndarray, "clip more_samples"]
+    noises: Float[np.ndarray, "*clip more_samples"]
 
 
 class Mixture(NamedTuple):

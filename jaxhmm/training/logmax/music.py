@@ -21,6 +21,7 @@ from jaxhmm.training.logmax.sounds import (
 
 FORMANTS = np.array([(250, 900), (700, 2500), (2200, 3200), (3300, 4200), (4400, 5500)])  # Hz, lowest and highest
 SCALE = np.array([0, 2, 4, 5, 7, 9, 11])  # semitones of the major scale
+OVERDRIVEN, BASS_HEAVY = 0.13, 0.3  # how often each happens to a piece of music
 
 
 def _vowel(rng: Generator, source: Sound) -> Sound:
@@ -82,6 +83,19 @@ def _drums(rng: Generator, size: int, beat: float) -> Sound:
         for step, start in enumerate(np.arange(0, size, beat / rng.choice([2, 4])).astype(int)):
             sound[start : start + len(hit)] += pattern[step % 16] * hit
     return unit(sound[:size])
+
+
+def produced(rng: Generator, sound: Sound) -> Sound:
+    """Now and then, overdrive music and drum over it, as rock does, or give it a heavy bass, as dance music does."""
+    if rng.random() < OVERDRIVEN:
+        guitars = unit(coloured(rng, np.tanh(log_uniform(rng, 2, 12) * unit(sound)), 4))
+        sound = guitars + _drums(rng, len(sound), 60 / rng.uniform(90, 190) * RATE) * decibels(rng.uniform(-10, 2))
+    if rng.random() < BASS_HEAVY:
+        shelf = 1 + decibels(rng.uniform(6, 20)) / (
+            1 + (fft.rfftfreq(len(sound), 1 / RATE) / rng.uniform(60, 160)) ** 4
+        )
+        sound = fft.irfft(fft.rfft(sound) * shelf.astype(np.float32), len(sound))
+    return unit(sound)
 
 
 def music(rng: Generator, size: int) -> Sound:

@@ -24,7 +24,7 @@ from jaxhmm.training.logmax.sounds import (
     white,
 )
 
-KINDS = {"recorded": 0.38, "knocks": 0.23, "babble": 0.19, "hiss": 0.11, "hum": 0.06, "squeaks": 0.03}
+KINDS = {"recorded": 0.31, "babble": 0.34, "knocks": 0.21, "hiss": 0.08, "hum": 0.04, "squeaks": 0.02}
 SECOND_NOISE, CHANGE = 0.33, 0.12  # how often each happens to a clip
 
 
@@ -86,12 +86,12 @@ def knocks(rng: Generator, size: int) -> Sound:
 
 
 def babble(rng: Generator, speech: Sequence[Sound], size: int) -> Sound:
-    """Other people talking, across a room. One or two are very far away, since a nearer voice is wanted."""
-    count = int(log_uniform(rng, 1.4, 14))
+    """Other people talking, across a room. A lone voice is very far away, since a nearer one is wanted."""
+    count = int(log_uniform(rng, 1.4, 12))
     voices = [unit(excerpt(rng, speech, size)) * decibels(3 * rng.normal()) for _ in range(count)]
-    decay, direct_db = (rng.uniform(0.8, 2), rng.uniform(-20, -8)) if count < 3 else rng.uniform((0.4, -15), (1.8, 6))
-    crowd = reverberant(rng, np.sum(voices, axis=0), decay, direct_db)
-    return unit(coloured(rng, crowd, 6)) + unit(hiss(rng, size)) * decibels(rng.uniform(-25, -3))
+    shortest, direct_db = {1: (0.6, (-18, -6)), 2: (0.4, (-14, 2))}.get(count, (0.3, (-12, 10)))
+    crowd = reverberant(rng, np.sum(voices, axis=0), rng.uniform(shortest, 1.7), rng.uniform(*direct_db))
+    return unit(coloured(rng, crowd, 6)) + unit(hiss(rng, size)) * decibels(rng.uniform(-30, -5))
 
 
 def _blend(rng: Generator, speech: Sequence[Sound], recordings: Sequence[Sound], size: int) -> Sound:

@@ -12,10 +12,10 @@ from jaxhmm.models.logmax import FRAMING
 from jaxhmm.training.logmax import music
 from jaxhmm.training.logmax.sounds import RATE, Sound, decibels, faded, pick, reverberant, unit, varied
 
-KINDS = {"speech": 0.69, "singing": 0.075, "music": 0.095, "room": 0.085, "step": 0.055}
-SNR_DB = {"speech": (-3, 22), "singing": (8, 42), "music": (16, 42), "room": (6, 42), "step": (5, 40)}
+KINDS = {"speech": 0.78, "singing": 0.045, "music": 0.075, "room": 0.06, "step": 0.04}
+SNR_DB = {"speech": (-3, 22), "singing": (12, 42), "music": (18, 42), "room": (12, 42), "step": (8, 40)}
 # How often each thing happens to a clip.
-LIGHT_NOISE, SMALL_ROOM, PAUSE, NEW_TALKER, SYNTHETIC = 0.08, 0.12, 0.35, 0.3, 0.45
+LIGHT_NOISE, SMALL_ROOM, PAUSE, NEW_TALKER, SYNTHETIC = 0.06, 0.12, 0.35, 0.3, 0.45
 
 
 class Recordings(NamedTuple):
@@ -71,6 +71,7 @@ def _song(rng: Generator, recordings: Recordings, kind: str, size: int) -> tuple
         sound, endless = varied(rng, given, size, speed=1.45, spread_db=rng.uniform(0, 5)), True
     if kind == "music" and rng.random() < 0.3:
         sound = unit(sound + _song(rng, recordings, pick(rng, {"music": 0.6, "singing": 0.4}), size)[0] / 2)
+    sound = music.produced(rng, sound) if kind == "music" else sound
     return _in_large_room(rng, sound) if rng.random() < 0.2 else unit(sound), endless
 
 
