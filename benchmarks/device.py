@@ -1,6 +1,7 @@
-"""Verification and throughput on whatever device JAX finds. It needs no audio library.
+"""Throughput and verification on whatever device JAX finds, a row at a time. It needs no audio library.
 
-Without funsor, numpyro cannot enumerate, and only float32 on the device is checked against float64.
+On a CPU the long inputs are a twelfth as long. Without funsor, numpyro cannot enumerate, and only float32 on the device
+is checked against float64.
 """
 
 import importlib.util
@@ -11,7 +12,8 @@ import jax
 import numpy as np
 
 import jaxhmm
-from benchmarks.timing import ms, noisy_speech, race, show, speech
+from benchmarks import device_chain
+from benchmarks.timing import ms, noisy_speech, seconds, speech
 from jaxhmm.io.models import BUNDLED
 from jaxhmm.parallel import on_cpu
 from jaxhmm.training.batch import normalise_gains
@@ -19,32 +21,45 @@ from jaxhmm.training.batch import normalise_gains
 CLIP_SECONDS = 10
 
 
-def work(duration):
-    (noisy, sample), model, count = noisy_speech(duration), jaxhmm.load("ar-16k"), duration // CLIP_SECONDS
-    clips, noise = jax.device_put(noisy.reshape(count, -1)), jaxhmm.fit_noise(sample, model.framing)
-    batch = normalise_gains(jaxhmm.make_batch(np.split(speech(duration), count), model.framing), model.order)
+def work(minutes):
+    """Yield each row's name and its call. Arrays are on the device, but for `denoise`, which takes NumPy's."""
+    (noisy, sample), count = noisy_speech(60 * minutes), 60 * minutes // CLIP_SECONDS
+    logmax, ar = jax.device_put((jaxhmm.load("logmax-16k"), jaxhmm.load("ar-16k")))
+    clips, short = jax.device_put((noisy.reshape(count, -1), noisy[:80_000]))
+    waveform = jax.jit(lambda *arguments: jaxhmm.enhance(*arguments).waveform)
+    waveforms, many = jax.jit(jax.vmap(waveform, (0, None, None))), f"{count} x {CLIP_SECONDS} s"
 
-    def on_device(*models):
-        return partial(jax.jit(jax.vmap(lambda clip: jaxhmm.enhance(clip, *models).waveform)), clips)
+    yield "`denoise`, 5 s", partial(jaxhmm.denoise, noisy[:80_000], 16000)
+    yield f"`denoise`, {minutes} min", partial(jaxhmm.denoise, noisy, 16000)
+    yield "`enhance`, log-max, 5 s", partial(waveform, short, logmax)
+    yield f"`vmap(enhance)`, log-max, {many}", partial(waveforms, clips, logmax, None)
+    yield f"`vmap(enhance)`, MAP, {many}", partial(waveforms, clips, ar, jaxhmm.fit_noise(sample, ar.framing))
+    batch = normalise_gains(jaxhmm.make_batch(np.split(speech(60 * minutes), count), ar.framing), ar.order)
+    yield f"A Baum step, 8 x 12, {minutes} min", partial(jaxhmm.em_step, ar, batch)
 
-    return {
-        "`denoise`, one recording": partial(jaxhmm.denoise, noisy, 16000),
-        f"`denoise_batch`, clips of {CLIP_SECONDS} s": partial(jaxhmm.denoise_batch, np.split(noisy, count), 16000),
-        "`vmap(enhance)`, log-max": on_device(jaxhmm.load("logmax-16k")),
-        "`vmap(enhance)`, MAP": on_device(model, noise),
-        "A Baum step, 8 x 12": partial(jaxhmm.em_step, model, batch),
-    }
+
+def checks():
+    for name in BUNDLED:
+        yield from ((name, check) for check in jaxhmm.verify(name, groups=["float32"]))
+    if importlib.util.find_spec("funsor"):
+        yield from (("ar-8k", check) for check in jaxhmm.verify("ar-8k", groups=["inference"]))
+
+
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":
-    checks = [(name, check) for name in BUNDLED for check in jaxhmm.verify(name, groups=["float32"])]
-    if importlib.util.find_spec("funsor"):
-        checks += [("ar-8k", check) for check in jaxhmm.verify("ar-8k", groups=["inference"])]
-    rows = ([name, check.name, f"{check.error:.1e}", "ok" if check.passed else "FAIL"] for name, check in checks)
-    show("Verification", ["Model", "Check", "Error", "Verdict"], rows)
+    print(f"Enhancement (JAX {jax.__version__} on {jax.devices()[0].device_kind})\n")
+    print("| Work | Time | First call |\n|---|---|---|")
+    for name, call in work(5 if on_cpu() else 60):
+        first, warm = seconds(call), seconds(call)
+        print_row(name, ms(np.median([seconds(call) for _ in range(int(np.clip(1 / warm, 3, 100)))])), ms(first))
 
-    duration = 300 if on_cpu() else 3600
-    times = {name: race(function, budget=3)[0] for name, function in work(duration).items()}
-    rows = ([name, ms(time), f"{duration / time:,.0f}"] for name, time in times.items())
-    show(f"{duration // 60} minutes of speech", ["Work", "Time", "Times real time"], rows)
-    sys.exit(not all(check.passed for _, check in checks))
+    print()
+    verdicts = [device_chain.main(device_chain.CASES)]
+    print("\nVerification\n\n| Model | Check | Error | Verdict |\n|---|---|---|---|")
+    for name, check in checks():
+        print_row(name, check.name, f"{check.error:.1e}", "ok" if check.passed else "FAIL")
+        verdicts.append(check.passed)
+    sys.exit(not all(verdicts))

@@ -50,7 +50,7 @@ def above(audio, hertz=8500):
     return signal.sosfiltfilt(signal.butter(12, hertz, "high", fs=FULL_RATE, output="sos"), audio)
 
 
-def top_error(system, rng, speech, only_above, snr_db=15):
+def top_error(system, rng, speech, only_above, snr_db=5):
     """The fall in the error above 8.5 kHz, in white noise or in hiss that is only up there."""
     clean, noise = unit(speech), rng.normal(size=len(speech)) * 10 ** (-snr_db / 20)
     noise = above(noise, 9000) if only_above else noise
@@ -87,7 +87,9 @@ def measures(system, sentences, full_band):
         "The movement of a panned voice": [panned(system, rng, speech) for speech in sentences],
         "Steady noise in a 30 s pause: its fall": pauses[:, 0],
         "The same: the range of that fall": pauses[:, 1],
-        "The fall in error above 8.5 kHz, in white noise": [top_error(system, rng, x, False) for x in full_band],
+        "The fall in error above 8.5 kHz, in white noise at 5 dB SNR": [
+            top_error(system, rng, x, False) for x in full_band
+        ],
         "The same, in hiss that is only up there": [top_error(system, rng, x, True) for x in full_band],
         "Clean speech above 8.5 kHz: its change of level": list(map(partial(top_level, system), full_band)),
         "The SNR lost to a DC offset": [offset(system, rng, speech) for speech in sentences],
