@@ -49,7 +49,11 @@ def test_files_of_format_1_keep_opening(x64):
         ({"variances": MODEL.variances * np.nan}, "NaN"),
         ({"variances": -MODEL.variances}, "not positive"),
         ({"transitions": MODEL.transitions.T}, "transitions are not probabilities"),
-        ({"weights": MODEL.weights[:2]}, "weights must have shape"),
+        pytest.param(
+            {"weights": MODEL.weights[:2]},
+            "weights must have shape",
+            marks=pytest.mark.filterwarnings("ignore:false annotation"),
+        ),
         ({"coefficients": MODEL.coefficients * [1, 1, 1, 50]}, "unstable"),
         ({"codebook": 2 * MODEL.codebook}, "begin with 1"),
         ({"codebook": np.tile(MODEL.codebook, (2000, 1))}, "larger"),

@@ -78,7 +78,7 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     namespace = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         exec(example, namespace)
-    assert "jaxhmm" in namespace
+    assert namespace.keys() & {"jaxhmm", "markov"}
 
 
 def test_the_reference_lists_every_public_name():

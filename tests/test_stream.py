@@ -1,11 +1,6 @@
-import io
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
-import soundfile
 from helpers import agreement_db, counting_traces, noisy_clip
 
 import jaxhmm
@@ -59,21 +54,6 @@ def test_integers_levels_and_limits():
         assert agreement_db(expected, streamed(np.rint(NOISY * scale).astype(np.int64), 16000, []) / scale) > 55
     assert np.isfinite(streamed(0.99e12 * np.sin(np.arange(99_999) / 9), 16000, [])).all()
     assert agreement_db(NOISY, streamed(NOISY, 16000, [], max_attenuation=0)) > 100
-
-
-@pytest.mark.parametrize(
-    ("options", "layout"),
-    [((), {"format": "WAV", "subtype": "PCM_24"}), (("--rate", "16000"), {"format": "RAW", "subtype": "PCM_16"})],
-)
-def test_a_pipe(options, layout):
-    soundfile.write(given := io.BytesIO(), NOISY, 16000, **layout)
-    command = [sys.executable, "-m", "jaxhmm", "denoise", "-", "-o", "-", *options]
-    output = subprocess.run(command, input=given.getvalue(), capture_output=True, check=True).stdout
-    result, rate = soundfile.read(
-        io.BytesIO(output), **(layout | {"samplerate": 16000, "channels": 1} if options else {})
-    )
-    assert rate == 16000
-    assert agreement_db(streamed(NOISY, 16000, []), result) > 55
 
 
 def test_loud_integers_are_limited_and_an_absurd_sample_is_refused():

@@ -18,7 +18,7 @@ from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.logmax import BINS, FRAMING, LogMaxHMM, Tuning, memory_of
 from jaxhmm.models.noise import require_steady
 
-MARGIN = 256  # frames after which a running mean has forgotten where it began
+MARGIN = 512  # frames after which the running means, one fed by another, have forgotten even a slammed door
 TRACK_MEMORY = memory_of(15)
 
 Spectra = Complex[Array, "channel time recording_bin"]
@@ -100,7 +100,7 @@ class LogMax(Estimator):
     noise_order = 32
 
     def context(self, causal: bool) -> Context:
-        return Context(4 * MARGIN, 4, padding=True) if causal else Context(MARGIN, MARGIN, GRID, padding=True)
+        return Context(3 * MARGIN, 4, padding=True) if causal else Context(MARGIN, MARGIN, GRID, padding=True)
 
     def measures(self, causal: bool) -> tuple[Measurement, ...]:
         return ()

@@ -1,0 +1,106 @@
+"""The default must not erase what a user wants. These are the benchmarks' measures, on bundled and synthetic sound."""
+
+import numpy as np
+import pytest
+from helpers import agreement_db, noisy_clip
+from scipy import signal
+
+import jaxhmm
+from benchmarks import keeping, situations
+from benchmarks.quality import stream
+from jaxhmm.models.logmax import PITCHES
+
+SENTENCES = [jaxhmm.clips.clip(index)[:48_000] for index in range(3)]
+both_forms = pytest.mark.parametrize("system", [jaxhmm.denoise, stream], ids=["offline", "live"])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def tune(rng):
+    """Eight seconds of plucked chords."""
+    time, steps = np.arange(8000) / 16000, rng.choice([0, 2, 4, 5, 7, 9], 16)
+    chords = 196 * 2 ** (np.add.outer(steps, [-12, 0, 4, 7]) / 12)
+    partials = [np.sin(2 * np.pi * k * chords[..., None] * time) / k for k in range(1, 7)]
+    return (np.sum(partials, axis=(0, 2)) * np.exp(-3 * time)).ravel()
+
+
+@pytest.fixture(scope="module")
+def trials():
+    rng = np.random.default_rng(0)
+    room = rng.normal(size=9600) * np.logspace(0, -3, 9600)
+    room[0] = 20
+    return keeping.cases(SENTENCES, [], [tune(rng), tune(rng)], [room], count=4)
+
+
+@both_forms
+@pytest.mark.parametrize("case", ["Vowels", "Music", "Rooms", "Bursts", "Steps"])
+def test_no_loud_quarter_second_is_lost(system, case, trials):
+    assert keeping.share_lost(system, trials[case]) <= 0.02
+
+
+def test_the_measure_sees_a_hole(trials):
+    def with_a_hole(audio, rate):
+        return audio * (abs(np.arange(len(audio)) - len(audio) // 2) > rate // 2)
+
+    assert 0.1 < keeping.share_lost(with_a_hole, trials["Vowels"]) < 0.5
+
+
+@both_forms
+def test_each_line_of_a_call_is_cleaned_as_if_alone(system, rng):
+    level, gain = situations.call(system, rng, *SENTENCES[:2])
+    assert abs(level) < 1
+    assert gain > 3
+
+
+@both_forms
+def test_a_panned_voice_stays_where_it_is(system, rng):
+    assert situations.panned(system, rng, SENTENCES[0]) < 0.5
+
+
+def test_a_dead_or_inverted_channel_changes_nothing():
+    noisy = noisy_clip()[1]
+    for other in (0, -1):
+        cleaned = jaxhmm.denoise(np.outer(noisy, [1, other]), 16000)
+        assert agreement_db(np.outer(jaxhmm.denoise(noisy, 16000), [1, other]), cleaned) > 60
+
+
+@both_forms
+def test_a_pause_keeps_an_even_room_tone(system, rng):
+    fall, spread = situations.pause(system, rng, SENTENCES[0], seconds=8)
+    assert 20 < fall < 45
+    assert spread < 6 or system is stream  # a stream needs over a second to be sure that the speech has ended
+
+
+@both_forms
+def test_noise_above_the_models_band_goes_and_clean_sound_there_stays(system, rng):
+    speech = jaxhmm.clips.clip(1, 48000)
+    hiss = signal.sosfilt(signal.butter(6, 4000, "high", fs=48000, output="sos"), speech)
+    bright = speech + hiss * np.cos(2 * np.pi * np.arange(len(speech)) / 8)  # its fricatives again, 6 kHz higher
+    assert situations.top_error(system, rng, bright, only_above=False) > 12
+    assert situations.top_error(system, rng, bright, only_above=True) > 12
+    assert abs(situations.top_level(system, bright)) < 1
+
+
+@both_forms
+def test_an_offset_costs_nothing_and_noise_after_a_mute_is_noise(system, rng):
+    assert situations.offset(system, rng, SENTENCES[0]) < 1
+    assert situations.mute(system, rng, SENTENCES[0]) > 10
+
+
+def test_the_result_shows_the_noise_the_states_and_the_pitch(rng):
+    (_, noisy, noise), model = noisy_clip(), jaxhmm.load("logmax-16k")
+    result = jaxhmm.enhance(noisy, model)
+    np.testing.assert_allclose(result.posteriors.sum(1), 1, atol=1e-4)
+    assert abs(10 * np.log10(np.median(result.noise_track) / noise.var())) < 4
+    voiced = np.asarray(result.pitch_posteriors)[:, :-1]
+    assert 70 < np.median(PITCHES[voiced.argmax(1)][voiced.sum(1) > 0.5]) < 130  # the reader's voice is low
+
+    hiss = 0.01 * rng.standard_normal(len(noisy), np.float32)
+    assert jaxhmm.enhance(hiss, model).pitch_posteriors[:, -1].mean() > 0.9
+    time = np.arange(len(noisy), dtype=np.float32) / 16000
+    tone = (abs(time - 1.5) < 0.5) * sum(np.sin(2 * np.pi * 200 * k * time) / k for k in range(1, 12))
+    during = jaxhmm.enhance(hiss + tone / 10, model).pitch_posteriors[70:115, :-1]
+    assert during[:, abs(PITCHES / 200 - 1) < 0.04].sum(1).mean() > 0.8
