@@ -193,6 +193,16 @@ def test_skipping_passes_over_nothing_that_was_not_cleaned():
     assert soundfile.info("out/a.wav").frames == 2 * len(NOISY)
 
 
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="it needs extended attributes")
+def test_skipping_tells_the_same_speech_under_other_noise_apart():
+    put("light/a.wav", CLEAN + (NOISY - CLEAN) / 2), put("heavy/a.wav")
+    assert run("denoise", "light", "-o", "out").code == 0
+    assert_refused(run("denoise", "heavy", "-o", "out", "--skip-existing"), "is not a result of")
+    shutil.copytree("light", "moved")
+    assert run("denoise", "moved", "-o", "out", "--skip-existing").code == 0
+    assert names(Path("out")) == ["a.wav"]
+
+
 def test_two_inputs_never_share_an_output():
     inputs = put("x/a.wav"), put("y/A.wav")
     assert_refused(run("denoise", *inputs, "-o", "out", "--overwrite"), "would both be written")

@@ -24,6 +24,7 @@ from jaxhmm.estimators.methods import as_estimator
 from jaxhmm.io.atomic import check_free, replacing
 from jaxhmm.io.containers import can_write, container_for
 from jaxhmm.io.errors import FileError, notes
+from jaxhmm.io.origins import file_digest, has_other_origin, record_origin
 from jaxhmm.io.pipes import wav_header, wav_like
 from jaxhmm.io.reading import open_tracks
 from jaxhmm.io.writing import ceiling_for, tracks_for, write_like
@@ -149,7 +150,8 @@ def _clean(job: Job, name: str, settings: Settings, options: Options, progress: 
     if to_pipe and every[1:]:
         notes.warning("%s: only the default audio track goes to standard output", name)
     tracks = every[:1] if to_pipe else tracks_for(every, job.target)
-    done = not to_pipe and _check_target(job, options)
+    origin = "" if to_pipe else file_digest(job.source)
+    done = not to_pipe and _check_target(job, origin, options)
     if options.plot:
         from jaxhmm.cli.figures import plot_denoising
 
@@ -171,13 +173,19 @@ def _clean(job: Job, name: str, settings: Settings, options: Options, progress: 
         make_folders(job)
         overwrite = options.overwrite and not job.among_inputs
         write_like(job.target, cleaned, length, overwrite=overwrite, bit_rate=options.bit_rate)
+        record_origin(job.target, origin)
     return Outcome(job, "written", [cleaning.entry() for cleaning in cleanings] if measured else [])
 
 
-def _check_target(job: Job, options: Options) -> bool:
+def _check_target(job: Job, origin: str, options: Options) -> bool:
     """Return whether the job is done already, or refuse a target that may not be written."""
     exists = job.target.is_file()
-    if exists and options.skip_existing and is_result(job.source, job.target):
+    if (
+        exists
+        and options.skip_existing
+        and not has_other_origin(job.target, origin)
+        and is_result(job.source, job.target)
+    ):
         return True
     if exists and job.among_inputs:
         raise FileError(

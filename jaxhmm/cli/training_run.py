@@ -16,6 +16,7 @@ from jaxhmm.denoising.jobs import check_distinct
 from jaxhmm.denoising.methods import open_model
 from jaxhmm.io.checkpoints import Checkpoint
 from jaxhmm.io.models import encode, save
+from jaxhmm.io.origins import file_digest
 from jaxhmm.io.reading import find_audio
 from jaxhmm.io.spool import Spool, utterances
 from jaxhmm.models.validation import Model
@@ -49,11 +50,6 @@ def _digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _check_agreement(share: Share, *facts: object) -> None:
     own = np.array(list(_digest(*facts).encode()), np.int32)
     if (sum_processes(own) != share.processes * own).any():
@@ -76,7 +72,7 @@ def run_training(
     check_distinct([], [path for group in files for path in group], [output])
     if len(files[0]) < share.processes:
         raise ValueError(f"{share.processes} processes need at least as many files, not {len(files[0])}")
-    contents = [[_file_digest(path) for path in group] for group in files]
+    contents = [[file_digest(path) for path in group] for group in files]
     fingerprint = _digest(version("jaxhmm"), recipe, first and encode(first, {})[1], contents)
     checkpoint = Checkpoint(output.with_name(output.name + ".checkpoint"), fingerprint)
 
