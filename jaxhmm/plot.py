@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxhmm.dsp.bands import band_centres
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.dsp.observation import observe
 from jaxhmm.estimators.pipeline import Enhanced
-from jaxhmm.models.arhmm import ARHMM
-from jaxhmm.models.logmax import BANDS, BINS, PITCHES, LogMaxHMM
+from jaxhmm.models.logmax import PITCHES
+from jaxhmm.models.validation import Model
 
 try:
     from matplotlib import pyplot
@@ -212,7 +211,7 @@ def gains(result: Enhanced, framing: Framing, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def spectra(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
+def spectra(model: Model, ax: Axes | None = None) -> Axes:
     """Draw each component's spectrum, coloured by state; for a log-max model, the means of its last pass.
 
     Args:
@@ -224,13 +223,7 @@ def spectra(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
     25
     """
     ax, top = _axes(ax), model.framing.rate / 2000
-    if isinstance(model, ARHMM):
-        frequencies, levels = np.linspace(0, top, model.framing.num_bins), _decibels(model.spectra)
-    else:
-        frequencies, levels = (
-            band_centres(BANDS, BINS) * top / (BINS - 1),
-            _decibels(np.exp(model.offline.passes[-1].means))[:, None],
-        )
+    frequencies, levels = np.linspace(0, top, model.framing.num_bins), _decibels(model.spectra)
     for state, curves in enumerate(levels):
         ax.plot(frequencies, curves.T, color=f"C{state % 10}", linewidth=0.8)[0].set_label(f"state {state}")
     if len(levels) <= 10:
@@ -239,7 +232,7 @@ def spectra(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def transitions(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
+def transitions(model: Model, ax: Axes | None = None) -> Axes:
     """Draw the transition matrix; for a log-max model, that of its last pass.
 
     Args:
@@ -251,8 +244,7 @@ def transitions(model: ARHMM | LogMaxHMM, ax: Axes | None = None) -> Axes:
     'to state'
     """
     ax = _axes(ax)
-    matrix = np.asarray(model.transitions) if isinstance(model, ARHMM) else np.exp(model.offline.passes[-1].transitions)
-    image = ax.imshow(matrix / matrix.sum(1, keepdims=True), cmap="Blues", vmin=0, vmax=1)
+    image = ax.imshow(model.transitions, cmap="Blues", vmin=0, vmax=1)
     ax.figure.colorbar(image, ax=ax, label="probability")
     ax.set(xlabel="to state", ylabel="from state", title="Transitions")
     for axis in (ax.xaxis, ax.yaxis):

@@ -3,6 +3,7 @@ import pytest
 from helpers import assert_refused, noisy_clip, run
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 
 import jaxhmm
 from jaxhmm import plot
@@ -35,6 +36,14 @@ def test_results_and_models_are_drawn_on_the_axes_given(ax):
     assert_allclose(plot.transitions(speech, ax).images[1].get_array(), speech.transitions, rtol=1e-5)
     with pytest.raises(ValueError, match="no noise_track"):
         plot.noise_track(result, speech.framing, ax)
+
+
+def test_a_log_max_model_is_drawn_from_its_last_pass(ax):
+    model = jaxhmm.load("logmax-16k")
+    last = model.offline.passes[-1]
+    assert_allclose(plot.transitions(model, ax).images[0].get_array(), softmax(last.transitions[0], axis=1), atol=1e-6)
+    at_0_hz = [line.get_ydata()[0] for line in plot.spectra(model, ax).lines]
+    assert_allclose(at_0_hz, 10 / np.log(10) * last.means[:, 0], atol=1e-3)
 
 
 def test_denoise_writes_a_plot(tmp_path):

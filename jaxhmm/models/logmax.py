@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxhmm.dsp.bands import to_bins
 from jaxhmm.dsp.framing import Framing
 from jaxhmm.limits import MAX_PASSES, MAX_STATES
 from jaxhmm.models.leaves import check_finite, filled_like, named_leaves
-from jaxhmm.numerics import static
+from jaxhmm.numerics import matmul, static
 
 FRAMING = Framing(16000, 512, "sqrt-hann")
 BANDS, BINS = 48, FRAMING.num_bins
@@ -133,6 +135,16 @@ class LogMaxHMM:
     def passes(self) -> Passes:
         """The regions, and the states in each, of each pass."""
         return tuple((speech.transitions.shape[0], speech.transitions.shape[1]) for speech in self.offline.passes)
+
+    @property
+    def transitions(self) -> Float[Array, "state state"]:
+        """The transition probabilities of the offline form's last pass."""
+        return jax.nn.softmax(self.offline.passes[-1].transitions[0])
+
+    @property
+    def spectra(self) -> Float[Array, "state 1 bin"]:
+        """The typical power of each state of that pass, relative to the speaker's level."""
+        return jnp.exp(matmul(self.offline.passes[-1].means, to_bins(BANDS, BINS)))[:, None]
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
