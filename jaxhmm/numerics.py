@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Complex, Float, Inexact
 
 from jaxhmm.short_axes import max_over, sum_over
 
@@ -27,9 +27,14 @@ def matmul(left: ArrayLike, right: ArrayLike) -> Float[Array, "..."]:
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-def einsum(subscripts: str, *operands: ArrayLike) -> Float[Array, "..."]:
+def einsum(subscripts: str, *operands: ArrayLike) -> Inexact[Array, "..."]:
     """Contract at full precision."""
     return jnp.einsum(subscripts, *operands, precision=jax.lax.Precision.HIGHEST)
+
+
+def abs_squared(values: Complex[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Return |z|^2 without the square root of `abs`, which is slow and has no derivative at 0."""
+    return values.real**2 + values.imag**2
 
 
 def safe_log(values: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxhmm.numerics import matmul, safe_divide
+from jaxhmm.numerics import abs_squared, matmul, safe_divide
 
 
 def bin_weights(num_bins: int) -> Float[np.ndarray, " bin"]:
@@ -27,7 +27,7 @@ def frame_power(frames: Float[Array, "*batch length"], order: int) -> Float[Arra
     """Compute power on a grid fine enough to filter the frames at this order without wrapping around."""
     length = frames.shape[-1]
     spectra = jnp.fft.rfft(frames, length + order + (length + order) % 2)
-    return (spectra.real**2 + spectra.imag**2) / length
+    return abs_squared(spectra) / length
 
 
 def response(coefficients: Float[Array, "*batch lag"], num_bins: int) -> Float[Array, "*batch bin"]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
 from jaxhmm.dsp.framing import Framing
+from jaxhmm.numerics import abs_squared
 
 # Just under half the rate, anti-aliasing filters have removed the signal; the band below this speaks for it.
 PASSBAND = 0.9
@@ -23,7 +24,7 @@ def to_model_power(
 ) -> Float[Array, "time bin"]:
     """Average power over channels on the model's bins, repeating the top of the band in those not covered."""
     spectra = spectra[..., : model.num_bins]
-    power = (spectra.real**2 + spectra.imag**2).mean(0) * (model.length / recording.length**2)
+    power = abs_squared(spectra).mean(0) * (model.length / recording.length**2)
     return _continue(
         power, model.num_bins, slice(int(PASSBAND**2 * power.shape[1]), int(PASSBAND * power.shape[1]) + 1)
     )

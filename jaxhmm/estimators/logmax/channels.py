@@ -6,6 +6,7 @@ from jaxtyping import Array, Complex, Float
 from jaxhmm.estimators.logmax.features import SILENCE
 from jaxhmm.estimators.logmax.timeline import Timeline
 from jaxhmm.models.logmax import PITCH_BINS
+from jaxhmm.numerics import abs_squared, einsum
 
 FRAMES = 50  # the time constant over which channels are compared
 UNRELATED, RELATED = 0.1, 0.25  # coherences
@@ -20,8 +21,8 @@ def _coherence(timeline: Timeline, own: Array, others: Array) -> Float[Array, "t
     With `z` the product of the two, and sums over nearby frames, it is |sum z|^2 / (sum |z|)^2, less the share that
     each frame has with itself. Bins are summed last, so a delay between microphones does not matter.
     """
-    product = own * others.conj() / jnp.sqrt(own.real**2 + own.imag**2 + SILENCE)
-    square = product.real**2 + product.imag**2
+    product = own * others.conj() / jnp.sqrt(abs_squared(own) + SILENCE)
+    square = abs_squared(product)
     parts = jnp.hstack([product.real, product.imag, jnp.sqrt(square + SILENCE)])
     real, imaginary, size = jnp.split(timeline.coarse_sums("products", parts, FRAMES), 3, axis=1)
     alone = timeline.coarse_sums("squares", square.sum(1, keepdims=True), FRAMES / 2)
@@ -35,10 +36,10 @@ def link_channels(timeline: Timeline, spectra: Complex[Array, "channel time reco
 
     No gain is lowered, so no channel loses what it would keep alone.
     """
-    power = spectra.real**2 + spectra.imag**2 + SILENCE
+    power = abs_squared(spectra) + SILENCE
     common = jnp.sqrt((gains**2 * power).sum(0) / power.sum(0) + SILENCE)
     low = spectra[..., :PITCH_BINS]
     kept = gains[..., :PITCH_BINS] * low
-    others = jnp.einsum("cd,dtf->ctf", 1 - jnp.eye(len(kept), dtype=gains.dtype), kept, precision="highest")
+    others = einsum("cd,dtf->ctf", 1 - jnp.eye(len(kept), dtype=gains.dtype), kept)
     coherence = timeline.each_channel("coherence", _coherence, low, others)
     return jnp.maximum(gains, jnp.clip((coherence - UNRELATED) / (RELATED - UNRELATED), 0, 1) * common)

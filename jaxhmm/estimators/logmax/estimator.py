@@ -17,6 +17,7 @@ from jaxhmm.estimators.logmax.top import top_filter
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.logmax import BINS, FRAMING, LogMaxHMM, Tuning, memory_of
 from jaxhmm.models.noise import require_steady
+from jaxhmm.numerics import abs_squared
 
 MARGIN = 512  # frames after which the running means, one fed by another, have forgotten even a slammed door
 TRACK_MEMORY = memory_of(15)
@@ -35,7 +36,7 @@ def infer_channels(
         found = infer(timeline, tuning, power, None if noise_psd is None else noise_psd * covered)
         if framing.num_bins <= BINS:
             return found.filters[:, : framing.num_bins], found
-        top = top_filter(timeline.within("top"), (own.real**2 + own.imag**2) / framing.length**2, found.filters)
+        top = top_filter(timeline.within("top"), abs_squared(own) / framing.length**2, found.filters)
         return jnp.hstack([found.filters, top]), found
 
     gains, found = timeline.each_channel("channel", one_channel, spectra)
@@ -68,7 +69,7 @@ def infer_recording(
         gains, found = infer_channels(Timeline(), tuning, spectra, framing, noise_psd)
 
     # What is reported of several channels is their mean, weighted by each one's power in the frame.
-    power = (spectra.real**2 + spectra.imag**2).sum(2, keepdims=True) / framing.length**2
+    power = abs_squared(spectra).sum(2, keepdims=True) / framing.length**2
     shares, sounding = (power + SILENCE) / (power + SILENCE).sum(0), power.any(0)
     filters, posteriors, pitch = (track[0] if len(spectra) == 1 else (shares * track).sum(0) for track in found)
     # The scene's noise is only a step towards the filter, and training lets it drift from the true level.

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.nn import sigmoid
 from jaxtyping import Array, Float
@@ -26,6 +25,7 @@ from jaxhmm.estimators.logmax.timeline import Timeline
 from jaxhmm.models.logmax import Context, FilterWeights, SpeechPass, Tuning
 from jaxhmm.models.maximum import maximum_scores
 from jaxhmm.numerics import matmul
+from jaxhmm.parallel import map_rows
 
 # The ranges to which cues are clipped, so that an extreme level is only a high one.
 EXCESS_RANGE, MARGIN_RANGE, NOVELTY_RANGE, SAMPLE_RANGE = (-2, 8), (-8, 8), (-4, 4), (-3, 5)
@@ -110,7 +110,7 @@ def decode_speech(timeline: Timeline, model: SpeechPass, evidence: Evidence, sce
 
     y, scales = features.bands, jnp.exp(model.scales)
     masking = scales * (sigmoid((scene.noise - y) / scene.spread) / scene.spread + LEAST_MASKING)
-    scores = jax.vmap(maximum_scores)(split((y - scene.level) / scales), split(model.means / scales), split(masking))
+    scores = map_rows(maximum_scores, split((y - scene.level) / scales), split(model.means / scales), split(masking))
     excess = _above(features, scene.noise, EXCESS_RANGE)
     cues = [excess, excess - timeline.previous("excess", excess), timeline.following(excess) - excess]
     scores = jnp.exp(model.sharpness) * scores + split(evidence.weigh(cues, model.cue_scores, model.sample_scores))

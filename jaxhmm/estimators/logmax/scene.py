@@ -7,7 +7,7 @@ from jax.nn import sigmoid
 from jaxtyping import Array, Float
 
 from jaxhmm.estimators.logmax.features import MIXING_SCALE, SILENCE, Bands, Features, PerFrame, average_to_bands
-from jaxhmm.estimators.logmax.timeline import NO_PRIOR, Timeline
+from jaxhmm.estimators.logmax.timeline import NO_PRIOR, Timeline, Track
 from jaxhmm.models.logmax import BANDS, FirstGuess, SpeechPass
 from jaxhmm.numerics import matmul
 
@@ -20,6 +20,8 @@ LOGISTIC_VARIANCE = 3.3  # in squared scales: about pi^2 / 3
 FAST_NOISE_STEP, LEVEL_STEP = 0.5, 0.7  # the share of its own error that a band takes, before any learning
 # The frames of evidence that each mean's prior is worth.
 SLOW_PRIOR, FAST_PRIOR, SPREAD_PRIOR, LEVEL_PRIOR = 0.5, 0.1, 20, 10
+
+PerRound = Array | tuple[float, ...]
 
 
 class Scene(NamedTuple):
@@ -42,6 +44,20 @@ class NoiseSample(NamedTuple):
         return cls(jnp.log(average_to_bands(psd) + SILENCE), psd.any().astype(psd.dtype))
 
 
+def low_mode(
+    timeline: Timeline, levels: Track, valid: PerFrame, memories: PerRound, thresholds: PerRound, **prior: Any
+) -> tuple[Track, Track]:
+    """Follow the level to which each column keeps coming back, by averaging only what is near the last estimate.
+
+    There is a round for each of the `thresholds`. Also returns how much each value counted in the last.
+    """
+    mode = timeline.mean("mode 0", levels, valid, memories[0], **prior)
+    for index, threshold in enumerate(thresholds, start=1):
+        quiet = valid * sigmoid(QUIET_SLOPE * (threshold - levels + mode))
+        mode = timeline.mean(f"mode {index}", levels, quiet, memories[index], **prior)
+    return mode, quiet
+
+
 def guess_scene(
     timeline: Timeline, guess: FirstGuess, features: Features, sample: NoiseSample | None = None
 ) -> tuple[Scene, Bands, PerFrame]:
@@ -55,10 +71,7 @@ def guess_scene(
     if sample is not None:
         prior["prior"] = jnp.where(sample.sounding, sample.bands, smoothed)
         prior["prior_frames"] = jnp.where(sample.sounding, jnp.exp(guess.sample_frames), NO_PRIOR)
-    noise = timeline.mean("noise 0", smoothed, features.valid, guess.noise_memories[0], **prior)
-    for index, threshold in enumerate(guess.noise_thresholds, start=1):
-        quiet = features.valid * sigmoid(QUIET_SLOPE * (threshold - smoothed + noise))
-        noise = timeline.mean(f"noise {index}", smoothed, quiet, guess.noise_memories[index], **prior)
+    noise, quiet = low_mode(timeline, smoothed, features.valid, guess.noise_memories, guess.noise_thresholds, **prior)
 
     noise_power = jnp.exp(noise)
     excess = jnp.maximum(power - noise_power, LEAST_SPEECH_SHARE * power)

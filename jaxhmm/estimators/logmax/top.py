@@ -1,34 +1,23 @@
 """The filter above the model's band: a Wiener filter on a noise that is followed in groups of bins."""
 
 import jax.numpy as jnp
-from jax.nn import sigmoid
 from jaxtyping import Array, Float
 
-from jaxhmm.estimators.logmax.features import SILENCE, Bins, PerFrame
+from jaxhmm.estimators.logmax.features import SILENCE, Bins
+from jaxhmm.estimators.logmax.scene import low_mode
 from jaxhmm.estimators.logmax.timeline import Timeline
 from jaxhmm.models.logmax import BINS, memory_of
 
 GROUP = 4  # bins, or 125 Hz
 EDGE = slice(176, 232)  # 5.5 to 7.25 kHz: the model's highest bins that no resampler has touched
-MEMORY, ROUNDS = memory_of(40), 3
-QUIET_SLOPE, QUIET_THRESHOLD = 2, 0.7  # a group counts as noise up to about 3 dB over the last estimate
+MEMORIES = (memory_of(40),) * 3
+THRESHOLDS = (0.7, 0.7)  # a group counts as noise up to about 3 dB over the last estimate
 NEIGHBOURS = 2  # groups on each side that share an estimate of the SNR
 OVERSUBTRACTION = 1.9  # covers the low mode's bias and the noise's own peaks
 HIGHEST_SNR = 1e6
 EDGE_GAIN = 4  # the filter is at most this many times the model's at its edge
 
-Groups = Float[Array, "time group"]
 TopBins = Float[Array, "time top_bin"]
-
-
-def _low_mode(timeline: Timeline, power: Groups, valid: PerFrame) -> Groups:
-    """Follow the level to which each group keeps coming back."""
-    levels = jnp.log(power + SILENCE)
-    floor = timeline.mean("floor 0", levels, valid, MEMORY)
-    for index in range(1, ROUNDS):
-        quiet = valid * sigmoid(QUIET_SLOPE * (QUIET_THRESHOLD - levels + floor))
-        floor = timeline.mean(f"floor {index}", levels, quiet, MEMORY)
-    return jnp.exp(floor)
 
 
 def top_filter(timeline: Timeline, power: Float[Array, "time recording_bin"], filters: Bins) -> TopBins:
@@ -42,7 +31,8 @@ def top_filter(timeline: Timeline, power: Float[Array, "time recording_bin"], fi
 
     edge = timeline.settled("edge", power[:, EDGE])
     kept = (filters[:, EDGE] ** 2 * edge).mean(1, keepdims=True)
-    floors = _low_mode(timeline, jnp.hstack([kept, smoothed]), valid)
+    levels = jnp.log(jnp.hstack([kept, smoothed]) + SILENCE)
+    floors = jnp.exp(low_mode(timeline, levels, valid, MEMORIES, THRESHOLDS)[0])
     # What holds still up here is wanted, like a cymbal or a violin, if the model keeps as much just below.
     bed, noise = floors[:, :1], floors[:, 1:]
     noise *= (noise / (noise + bed)) ** 2
