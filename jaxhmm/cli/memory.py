@@ -1,4 +1,4 @@
-"""Handing freed memory back to the system.
+"""Whether freed memory goes back to the system.
 
 glibc keeps what each thread frees, and XLA has many threads: compiling leaves some 250 MB behind, and a long run
 slowly gathers more.
@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from functools import cache
 
 RELEASE_SECONDS = 1
-M_ARENA_MAX = -8  # from malloc.h
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from malloc.h
 
 _libc = ctypes.CDLL(None) if os.name == "posix" else None
 _IS_GLIBC = hasattr(_libc, "malloc_trim")
@@ -42,6 +42,13 @@ def share_one_heap() -> None:
     if _libc and _IS_GLIBC:
         _libc.mallopt(M_ARENA_MAX, 1)
         threading.Thread(target=_keep_releasing, daemon=True).start()
+
+
+def keep_heap() -> None:
+    """Prepare for steps that each need the same large scratch space: keep it, where each would fault it in afresh."""
+    if _libc and _IS_GLIBC:
+        for setting, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**30)):
+            _libc.mallopt(setting, value)
 
 
 @contextmanager

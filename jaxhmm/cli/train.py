@@ -1,13 +1,14 @@
 """`jaxhmm train`."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxhmm.cli.cluster import Part, joined, parse_share
-from jaxhmm.cli.memory import share_one_heap
+from jaxhmm.cli.memory import keep_heap, share_one_heap
 from jaxhmm.cli.terminal import Overwrite, check_free
 from jaxhmm.limits import check_rate
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from jaxhmm.training.recipes import LogMaxRecipe, Recipe
 
 RECIPE_NAMES = ("logmax-16k", "ar-8k", "ar-16k", "noise-8k", "noise-16k")  # for --help, which must not import JAX
+# Has XLA compile each scan on a CPU as one kernel, which halves a step. No argument of `jit` can say so.
+WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
 AR, LOGMAX = "AR recipes: ", "logmax-16k: "
 
 
@@ -104,7 +107,11 @@ def train(
         figures.check_image(plot, overwrite)
 
     extras = {"noise": noise or [], "singing": singing or [], "music": music or []}
-    share_one_heap()
+    if isinstance(settings, LogMaxRecipe):
+        os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
+        keep_heap()
+    else:
+        share_one_heap()
     with joined(coordinator, share):
         model, history = run_training(inputs, extras, output, settings, start, share)
     if plot and share.rank == 0:

@@ -111,7 +111,7 @@ class LogMaxRecipe:
     clips: int = 6
     clip_frames: int = 640
     pool: int = 160
-    keeping: float = 2.5
+    keeping: float = 1.1
     baum_clips: int = 200
     learning_rate: float = 0.022
     causal_share: float = 0.6

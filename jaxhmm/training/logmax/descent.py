@@ -49,10 +49,12 @@ _clip_gradient = jax.jit(jax.value_and_grad(_clip_loss), static_argnames="causal
 
 
 @jax.jit
-def _step(tuning: Tuning, state: optax.OptState, gradients: list[Tuning], rate: Array) -> tuple[Tuning, optax.OptState]:
+def _step(
+    tuning: Tuning, state: optax.OptState, gradients: list[Tuning], rate: Array, shares: Tuning
+) -> tuple[Tuning, optax.OptState]:
     mean = jax.tree.map(lambda *leaves: jnp.nan_to_num(sum(leaves) / len(leaves), posinf=0, neginf=0), *gradients)
     direction, state = OPTIMISER.update(mean, state)
-    return jax.tree.map(lambda value, step: value - rate * step, tuning, direction), state
+    return jax.tree.map(lambda value, step, share: value - rate * share * step, tuning, direction, shares), state
 
 
 @partial(jax.jit, static_argnames=("causal", "keeping", "mesh"), compiler_options=NO_TUNING)
@@ -62,6 +64,7 @@ def _steps_on_devices(
     pool: Pool,
     keys: Array,
     rates: Array,
+    shares: Tuning,
     causal: bool,
     keeping: float,
     mesh: Mesh,
@@ -79,7 +82,7 @@ def _steps_on_devices(
 
     def step(carry: tuple[Tuning, optax.OptState], given: tuple[Array, Array]) -> tuple[tuple, Array]:
         loss, gradient = loss_and_gradient(carry[0], pool, given[0][places % clips], counted)
-        return _step(*carry, [gradient], given[1]), loss
+        return _step(*carry, [gradient], given[1], shares), loss
 
     (tuning, state), losses = lax.scan(step, (tuning, state), (keys, rates))
     return tuning, state, losses
@@ -91,19 +94,23 @@ def descend(
     pool: Pool,
     keys: Key[Array, "step clip"],
     rates: Float[np.ndarray, " step"],
+    shares: Tuning,
     causal: bool,
     keeping: float,
 ) -> tuple[Tuning, optax.OptState, Float[np.ndarray, " step"]]:
-    """Take a step at each learning rate, on the mixtures that its keys draw. Returns the loss of each step too."""
+    """Take a step at each learning rate, on the mixtures that its keys draw. Returns the loss of each step too.
+
+    Each parameter moves at its share of the rate.
+    """
     rates = rates.astype(np.float32)
     if not on_cpu() or jax.local_device_count() > 1:
         mesh = Mesh(jax.local_devices(), (AXIS,))
-        arguments = jax.device_put((tuning, state, pool, keys, rates), NamedSharding(mesh, SHARED))
+        arguments = jax.device_put((tuning, state, pool, keys, rates, shares), NamedSharding(mesh, SHARED))
         return jax.device_get(_steps_on_devices(*arguments, causal, keeping, mesh))
 
-    pool, losses = jax.device_put(pool), []
+    (pool, shares), losses = jax.device_put((pool, shares)), []
     for clips, rate in zip(keys, rates, strict=True):
         results = list(in_parallel(partial(_clip_gradient, tuning, pool, causal=causal, keeping=keeping), clips))
-        tuning, state = _step(tuning, state, [gradient for _, gradient in results], rate)
+        tuning, state = _step(tuning, state, [gradient for _, gradient in results], rate, shares)
         losses.append(np.mean([loss for loss, _ in results]))
     return tuning, state, np.array(losses)

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Complex, Float
 
 from jaxhmm.dsp import stft
 from jaxhmm.estimators.logmax.estimator import infer_recording
 from jaxhmm.models.logmax import BINS, FRAMING, PITCHES, Tuning
+from jaxhmm.numerics import abs_squared
 from jaxhmm.training.logmax.mixtures import Mixture
 
 PerFrame = Float[Array, " time"]
@@ -23,19 +25,17 @@ ALLOWED_LOSS = 0.35  # 1.5 dB
 
 LAGS = np.arange(int(FRAMING.rate / PITCHES[-1]) - 1, int(FRAMING.rate / PITCHES[0]) + 2)
 VOICED, UNVOICED = 0.75, 0.5  # the normalised autocorrelations above and below which a frame is surely so
-OCTAVE_COST, PITCH_TOLERANCE, PITCH_WEIGHT = 0.06, 0.035, 0.06
+OCTAVE_COST, PITCH_TOLERANCE, PITCH_WEIGHT = 0.06, 0.035, 0.04
 
 
-def _power(spectra: Complex[Array, "time bin"]) -> Float[Array, "time bin"]:
-    return spectra.real**2 + spectra.imag**2
-
-
-def spectral_loss(clean: Complex[Array, "time bin"], estimate: Complex[Array, "time bin"]) -> Float[Array, ""]:
+def spectral_loss(
+    clean: Complex[Array, "time bin"], estimate: Complex[Array, "time bin"], tolerance: Float[Array, ""]
+) -> Float[Array, ""]:
     """Sum the log errors of compressed magnitudes, with and without phase, and of the plain spectra.
 
     Each error is relative to the clean signal, or to a small constant if the clip holds only noise.
     """
-    clean_power, power = _power(clean) + 1e-6, _power(estimate) + 1e-6
+    clean_power, power = abs_squared(clean) + 1e-6, abs_squared(estimate) + 1e-6
     product = clean.real * estimate.real + clean.imag * estimate.imag
     clean_magnitude, magnitude = (jnp.exp(COMPRESSION / 2 * jnp.log(values)) for values in (clean_power, power))
     cosine = product / jnp.sqrt(clean_power * power)
@@ -44,8 +44,8 @@ def spectral_loss(clean: Complex[Array, "time bin"], estimate: Complex[Array, "t
     def relative(error: Array, reference: Array, least: float) -> Array:
         return (error * EMPHASIS).mean() / jnp.maximum((reference * EMPHASIS).mean(), least)
 
-    plain = relative(_power(estimate - clean), clean_power, 10.0)
-    return jnp.log(relative(compressed, clean_magnitude**2, 0.2) + 4e-3) + 0.15 * jnp.log(plain + 1e-3)
+    plain = relative(abs_squared(estimate - clean), clean_power, 10.0)
+    return jnp.log(relative(compressed, clean_magnitude**2, 0.2) + tolerance) + 0.15 * jnp.log(plain + tolerance / 4)
 
 
 def erasure_loss(clean: PerFrame, estimate: PerFrame, noise: PerFrame) -> Float[Array, ""]:
@@ -60,7 +60,7 @@ def erasure_loss(clean: PerFrame, estimate: PerFrame, noise: PerFrame) -> Float[
 def pitch_labels(clean: Float[Array, " samples"], snr: PerFrame) -> Float[Array, "time pitch"]:
     """Mark the pitch states that fit each clean frame's autocorrelation; all of them where it is in doubt."""
     frames = stft.overlapped_frames(clean, replace(FRAMING, window="rectangular"))
-    products = jnp.fft.irfft(_power(jnp.fft.rfft(frames, 2 * FRAMING.length)))[:, LAGS]
+    products = jnp.fft.irfft(abs_squared(jnp.fft.rfft(frames, 2 * FRAMING.length)))[:, LAGS]
     energy = jnp.cumsum(frames**2, axis=1)
     match = 2 * products / (energy[:, -1 - LAGS] + energy[:, -1:] - energy[:, LAGS - 1] + 1e-12)
     peaks = jnp.where((match[:, 1:-1] > match[:, :-2]) & (match[:, 1:-1] >= match[:, 2:]), match[:, 1:-1], 0)
@@ -76,13 +76,15 @@ def clip_loss(tuning: Tuning, mixture: Mixture, causal: bool, keeping: float) ->
     spectra = stft.analyse(mixture.noisy[None], FRAMING)
     found = infer_recording(tuning, spectra, FRAMING, causal, mixture.sample_psd)
     enhanced = stft.synthesise(spectra[0] * (FLOOR + (1 - FLOOR) * found.filters), FRAMING, len(mixture.noisy))
+    enhanced = lax.optimization_barrier(enhanced)  # fused with the next framing, the overlap-add is 20 times slower
     clean, noisy, estimate = (
         mixture.weights[:, None] * values
         for values in (stft.analyse(mixture.clean, FRAMING), spectra[0], stft.analyse(enhanced, FRAMING))
     )
-    energies = [_power(values).mean(1) for values in (clean, estimate, noisy - clean)]
+    energies = [abs_squared(values).mean(1) for values in (clean, estimate, noisy - clean)]
     assert found.pitch_posteriors is not None
     labels = pitch_labels(mixture.clean, energies[0] / (energies[2] + FAINT * FRAMING.length / 10))
     pitch_loss = -(jnp.log((labels * found.pitch_posteriors).sum(1) + 1e-3) * (mixture.weights > 0)).mean()
     target = clean + FLOOR * (noisy - clean)
-    return spectral_loss(target, estimate) + keeping * erasure_loss(*energies) + PITCH_WEIGHT * pitch_loss
+    error = spectral_loss(target, estimate, mixture.tolerance)
+    return error + keeping * erasure_loss(*energies) + PITCH_WEIGHT * pitch_loss

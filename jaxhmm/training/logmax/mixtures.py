@@ -9,19 +9,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Complex, Float, PRNGKeyArray
 
-from jaxhmm.dsp import ar
-from jaxhmm.dsp.observation import observe
-from jaxhmm.models.logmax import BINS, FRAMING
+from jaxhmm.estimators.logmax.estimator import LogMax
+from jaxhmm.models.logmax import FRAMING
+from jaxhmm.models.noise import fit_noise
 from jaxhmm.parallel import in_parallel
-from jaxhmm.training.logmax.noises import noise
-from jaxhmm.training.logmax.sounds import RATE
+from jaxhmm.training.logmax.noises import bystanders, noise
+from jaxhmm.training.logmax.sounds import RATE, unit
 from jaxhmm.training.logmax.wanted import Recordings, Wanted, wanted
 
 # How often each thing happens to a clip.
 CLEAN, NOISE_ONLY, BAND_LIMITED, BURST, MUTE, SAMPLE, WRONG_SAMPLE = 0.06, 0.035, 0.16, 0.045, 0.045, 0.25, 0.15
-SAMPLE_ORDER = 32  # of the AR process that `denoise` fits to a sample of the noise
+BYSTANDERS, BYSTANDER_SNR_DB = 0.16, 2  # the share of the noises; the least SNR at which they are mixed
+REACH = 40  # frames. Further than this from the wanted sound, a bystander may be the next speaker
 COLOUR_KNOTS = np.geomspace(60, RATE / 2, 9)  # Hz
 
 
@@ -30,6 +31,7 @@ class Pool(NamedTuple):
 
     wanted: Wanted
     noises: Float[np.ndarray, "*clip more_samples"]
+    are_bystanders: Float[np.ndarray, "*clip"]  # 1 or 0
 
 
 class Mixture(NamedTuple):
@@ -39,6 +41,7 @@ class Mixture(NamedTuple):
     noisy: Float[Array, " samples"]
     weights: Float[Array, " time"]  # bring the noisy frames to about unit power; 0 where anything may come out
     sample_psd: Float[Array, " bin"]  # of a sample of the noise; 0 if there is none
+    tolerance: Float[Array, ""]  # the relative error that counts as none
 
 
 def make_pool(seed: list[int], recordings: Recordings, size: int, count: int) -> Pool:
@@ -46,7 +49,13 @@ def make_pool(seed: list[int], recordings: Recordings, size: int, count: int) ->
 
     def make(index: int) -> Pool:
         rng = np.random.default_rng([*seed, index])
-        return Pool(wanted(rng, recordings, size), noise(rng, recordings.speech, recordings.noise, size + size // 4))
+        talking, longer = rng.random() < BYSTANDERS, size + size // 4
+        sound = (
+            bystanders(rng, recordings.speech, longer)
+            if talking
+            else noise(rng, recordings.speech, recordings.noise, longer)
+        )
+        return Pool(wanted(rng, recordings, size), unit(sound), np.array(talking, np.float32))
 
     return jax.tree.map(lambda *leaves: np.stack(leaves, dtype=np.float32), *in_parallel(make, range(count)))
 
@@ -88,17 +97,20 @@ def _filtered(dice: _Dice, sound: Array, spread_db: float, passband: tuple[Array
     return filtered * _rms(sound) / _rms(filtered)
 
 
-def _sample_psd(sample: Array) -> Float[Array, " bin"]:
-    coefficients, variance = ar.levinson(ar.autocorrelation(observe(sample, FRAMING)[1][1:-1].mean(0), SAMPLE_ORDER))
-    return variance / ar.response(coefficients, BINS)
+def _near(voice: Float[Array, " samples"], weights: Float[Array, " time"]) -> Bool[Array, " time"]:
+    """Mark the frames within `REACH` of one in which the voice is no more than 10 dB under its usual level."""
+    loud = jnp.pad((voice.reshape(-1, FRAMING.hop) ** 2).mean(1), (0, 1)) * weights**2 > 0.1
+    return jax.lax.reduce_window(loud, False, jnp.logical_or, (2 * REACH + 1,), (1,), "SAME")
 
 
 def mix(key: PRNGKeyArray, pool: Pool) -> Mixture:
     """Draw a wanted clip and a noise, send them through a channel, and now and then add a burst or a mute."""
     dice, (count, size) = _Dice(key), pool.wanted.sound.shape
     index = dice.below(count)
-    voice, weights, snr_db = (leaf[index] for leaf in pool.wanted)
-    sound = jnp.roll(pool.noises[dice.below(count)], dice.below(size))
+    voice, weights, snr_db, tolerance = (leaf[index] for leaf in pool.wanted)
+    index = dice.below(count)
+    sound, talking = jnp.roll(pool.noises[index], dice.below(size)), pool.are_bystanders[index] > 0
+    snr_db = jnp.where(talking, jnp.maximum(snr_db, BYSTANDER_SNR_DB), snr_db)
     other = pool.noises[dice.below(count)]
 
     top = jnp.where(dice.chance(0.7), dice.uniform(3400, 4000), dice.uniform(4000, 7500))
@@ -112,12 +124,14 @@ def mix(key: PRNGKeyArray, pool: Pool) -> Mixture:
     sound = _filtered(dice, sound, 5, passband(limited & dice.chance(0.85)))
     level = jnp.where(fate > NOISE_ONLY, dice.gain(-snr_db[1], -snr_db[0]), 1) * (fate < 1 - CLEAN)
     noisy = voice + level * sound[:size]
+    weights *= ~talking | _near(voice, weights)
     weights /= jnp.sqrt((fate > NOISE_ONLY) + level**2 + 1e-12)
 
     # Users' samples may be at another gain, of another noise, or have speech in them.
     wrong = jnp.where(dice.chance(0.7), other[size:] * dice.gain(-35, 0), voice[: len(sound) - size] * weights.min())
     sample = level * sound[size:] * dice.gain(-3, 3) + dice.chance(WRONG_SAMPLE) * wrong
-    sample_psd = _sample_psd(sample * jnp.where(dice.chance(WRONG_SAMPLE), dice.gain(-20, 10), 1))
+    sample *= jnp.where(dice.chance(WRONG_SAMPLE), dice.gain(-20, 10), 1)
+    sample_psd = fit_noise(sample, FRAMING, LogMax.noise_order).spectra[0, 0]
 
     seconds, frame_seconds = jnp.arange(size) / RATE, jnp.arange(len(weights)) * FRAMING.hop / RATE
     hiss = jax.random.normal(jax.random.fold_in(key, 0), (size,), jnp.float32)
@@ -139,5 +153,9 @@ def mix(key: PRNGKeyArray, pool: Pool) -> Mixture:
     )
     dither = hiss * level * dice.gain(-85, -25)
     return Mixture(
-        jnp.where(muted, 0, voice), jnp.where(muted, dither, noisy), weights, dice.chance(SAMPLE) * sample_psd
+        jnp.where(muted, 0, voice),
+        jnp.where(muted, dither, noisy),
+        weights,
+        dice.chance(SAMPLE) * sample_psd,
+        tolerance,
     )

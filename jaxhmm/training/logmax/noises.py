@@ -24,7 +24,7 @@ from jaxhmm.training.logmax.sounds import (
     white,
 )
 
-KINDS = {"recorded": 0.31, "babble": 0.34, "knocks": 0.21, "hiss": 0.08, "hum": 0.04, "squeaks": 0.02}
+KINDS = {"recorded": 0.36, "babble": 0.2, "knocks": 0.27, "hiss": 0.1, "hum": 0.05, "squeaks": 0.02}
 SECOND_NOISE, CHANGE = 0.33, 0.12  # how often each happens to a clip
 
 
@@ -92,6 +92,17 @@ def babble(rng: Generator, speech: Sequence[Sound], size: int) -> Sound:
     shortest, direct_db = {1: (0.6, (-18, -6)), 2: (0.4, (-14, 2))}.get(count, (0.3, (-12, 10)))
     crowd = reverberant(rng, np.sum(voices, axis=0), rng.uniform(shortest, 1.7), rng.uniform(*direct_db))
     return unit(coloured(rng, crowd, 6)) + unit(hiss(rng, size)) * decibels(rng.uniform(-30, -5))
+
+
+def bystanders(rng: Generator, speech: Sequence[Sound], size: int) -> Sound:
+    """One to three people who talk on and off in the same room. Unlike babble, their words can be made out."""
+    voices = [
+        varied(rng, speech, size, speed=1.45, spread_db=3)
+        * decibels(rng.uniform(0, 8) * wander(rng, size, int(rng.uniform(0.5, 3) * size / RATE)))
+        for _ in range(rng.integers(1, 4))
+    ]
+    heard = reverberant(rng, np.sum(voices, axis=0), rng.uniform(0.3, 1), rng.uniform(-10, 4))
+    return unit(coloured(rng, heard, 4)) + unit(hiss(rng, size)) * decibels(rng.uniform(-28, -4))
 
 
 def _blend(rng: Generator, speech: Sequence[Sound], recordings: Sequence[Sound], size: int) -> Sound:

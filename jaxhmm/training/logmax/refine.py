@@ -43,6 +43,16 @@ def _with_traits(tuning: Tuning, seed: int) -> Tuning:
     return tuning._replace(context=tuning.context._replace(trait_scores=jnp.asarray(scores)))
 
 
+def _shares(start: LogMaxHMM | None, model: LogMaxHMM, form: str, recipe: LogMaxRecipe) -> Tuning:
+    """Each parameter's share of the learning rate. In a start, a 0 was never trained, and gets all of it."""
+    if start is None:
+        share = 1 if form == "offline" else recipe.causal_share
+        return jax.tree.map(lambda leaf: np.full(leaf.shape, share, np.float32), model.offline)
+    return jax.tree.map(
+        lambda leaf: np.where(leaf == 0, 1, recipe.fine_tuning).astype(np.float32), getattr(start, form)
+    )
+
+
 def _pools(recordings: Recordings, recipe: LogMaxRecipe, seeds: list[list[int]]) -> Iterator[Pool]:
     """Make each round's pool while the round before it runs."""
     make = partial(make_pool, recordings=recordings, size=recipe.clip_frames * FRAMING.hop, count=recipe.pool)
@@ -55,16 +65,16 @@ def _pools(recordings: Recordings, recipe: LogMaxRecipe, seeds: list[list[int]])
 
 
 def _rounds(
-    state: Refinement, recordings: Recordings, recipe: LogMaxRecipe, steps: int, peak_rate: float
+    state: Refinement, recordings: Recordings, recipe: LogMaxRecipe, steps: int, shares: Tuning
 ) -> Iterator[Refinement]:
     causal = state.stage == "causal"
     seeds = [[recipe.seed, causal, first] for first in range(state.iteration, steps, ROUND)]
     for seed, pool in zip(seeds, _pools(recordings, recipe, seeds), strict=False):
         numbers = np.arange(state.iteration, min(state.iteration + ROUND, steps))
-        rates = peak_rate * np.minimum(1, (numbers + 1) / (WARM_UP * steps)) * (1 - numbers / steps)
+        rates = recipe.learning_rate * np.minimum(1, (numbers + 1) / (WARM_UP * steps)) * (1 - numbers / steps)
         key = jax.random.key(np.random.default_rng(seed).integers(2**31))
         keys, tuning = jax.random.split(key, (len(rates), recipe.clips)), getattr(state.model, state.stage)
-        tuning, optimiser, losses = descend(tuning, state.optimiser, pool, keys, rates, causal, recipe.keeping)
+        tuning, optimiser, losses = descend(tuning, state.optimiser, pool, keys, rates, shares, causal, recipe.keeping)
         if not np.isfinite(np.median(losses)):
             raise ValueError("the loss is no longer finite; lower the learning rate")
         model = replace(state.model, causal=tuning) if causal else replace(state.model, offline=tuning)
@@ -93,7 +103,7 @@ def train_logmax(
         recipe: The size of the model and of the run.
         singing: Clean singing and held vowels, to keep.
         music: Clean music, to keep.
-        start: A model to fine-tune, which is done at `recipe.fine_tuning` times the learning rate.
+        start: A model to fine-tune. What it has learned moves at `recipe.fine_tuning` times the learning rate.
         progress: Called with a `Refinement` after every 100 steps.
         resume: The last progress of an interrupted run with the same audio and recipe.
 
@@ -114,13 +124,13 @@ def train_logmax(
 
     for form in FORMS[FORMS.index(resume.stage) if resume else 0 :]:
         steps = recipe.steps if form == "offline" else recipe.causal_steps
-        rate = recipe.learning_rate * (recipe.fine_tuning if start else 1 if form == "offline" else recipe.causal_share)
         if resume and resume.stage == form:
             first = resume
         else:
             model = replace(model, causal=model.offline) if form == "causal" and not start else model
             first = Refinement(form, 0, np.nan, model, OPTIMISER.init(model.offline))
-        for state in _rounds(first, Recordings(speech, noise, singing, music), recipe, steps, rate):
+        shares = _shares(start, model, form, recipe)
+        for state in _rounds(first, Recordings(speech, noise, singing, music), recipe, steps, shares):
             model = state.model
             if progress:
                 progress(state)
