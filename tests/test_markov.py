@@ -226,6 +226,21 @@ def test_compositions_of_transforms_equal_loops(x64, form, subject, names):
     assert_allclose(found, transformed(plain, names.split(), by_loop, *arguments), rtol=1e-9, equal_nan=False)
 
 
+def test_second_derivatives_survive_a_callers_scan(x64):
+    """A stream and each channel of a recording run the lean chains inside one."""
+    _, transitions, scores = tiny_chain(0, zeros=False)
+
+    def curvature(posteriors):
+        def total(x):
+            return jax.lax.map(
+                lambda table: posteriors(transitions**x, x * table)[0, 0], np.stack([scores, -scores])
+            ).sum()
+
+        return jax.jit(jax.hessian(total))(0.7)
+
+    assert_allclose(curvature(lean_posteriors), curvature(lambda *both: looped_posteriors(*both)[0]), rtol=1e-9)
+
+
 def test_one_row_with_zeros_makes_the_whole_batch_exact(x64):
     chains = [tiny_chain(2, zeros) for zeros in (False, True)]
     found = jax.vmap(markov.log_likelihood)(*map(np.stack, zip(*chains, strict=True)))

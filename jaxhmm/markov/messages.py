@@ -4,11 +4,12 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxhmm.devices import by_device
 from jaxhmm.markov import chunks, lanes
-from jaxhmm.markov.batches import told_its_rows
+from jaxhmm.markov.batches import in_every_row, told_its_rows
 from jaxhmm.markov.semirings import LONE_SUMS, SUMS, Semiring
 from jaxhmm.markov.steps import Frame, Matrix, step, turned
 from jaxhmm.short_axes import PRODUCT_TERMS
@@ -66,5 +67,8 @@ def _derivative(ring: Semiring, both: bool, problem: tuple, tangents: tuple) -> 
         return jax.jvp(partial(_in_turn, lanes.plain_scan, ring, both), problem, tangents)[1]
 
     # Only a call to the function itself is sure to keep its batch axis where `jax.vmap` first found it.
-    found = _messages(ring, both, *problem)
+    # A caller's `scan` would inline that call and lose this rule, unless it stands in a `cond` whose test varies.
+    evidence = problem[1].evidence
+    spoilt = [jnp.full_like(evidence, jnp.nan)] * (1 + both)
+    found = lax.cond(in_every_row(jnp.isnan(evidence).all()), lambda: spoilt, lambda: _messages(ring, both, *problem))
     return found, by_device(found, problem, tangents, cpu=frame_by_frame, default=partial(chunks.changes, ring))
