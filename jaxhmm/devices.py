@@ -9,6 +9,10 @@ from jax import lax
 
 Result = TypeVar("Result")
 
+# For the outermost `jit` of a long program. Other devices ignore them. They use the widest vectors that the processor
+# has, and order the work to need less scratch space, which every call must fault in.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
 _chosen = jax.make_user_context(None)  # part of `jit`'s cache key, so the two forms never share compiled code
 
 

@@ -25,7 +25,8 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 import jaxhmm
 from jaxhmm.cli import memory
 from jaxhmm.denoising.plan import Plan
-from jaxhmm.denoising.running import Samples, enhance_blocks
+from jaxhmm.denoising.running import Samples, compiled_blocks, enhance_blocks
+from jaxhmm.devices import CPU_OPTIONS
 from jaxhmm.io.atomic import replacing
 
 MAX_BYTES = 2**28
@@ -122,7 +123,9 @@ def _program(folder: Path, structure: Any, shapes: tuple, rate: int, x64: bool) 
 
     # A program that came from JAX's cache is saved without its code. A new name keeps that cache out of it.
     flat.__name__ = f"denoiser_{secrets.token_hex(8)}"
-    program = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
+    program = (
+        jax.jit(flat, compiler_options=CPU_OPTIONS).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
+    )
     _forget(folder, f"jit_{flat.__name__}")
     with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
         data = pickle.dumps(serialize(program))
@@ -136,7 +139,7 @@ def enhance_from_cache(samples: Samples, plan: Plan, rate: int) -> jax.Array:
     """Run `enhance_blocks`, compiled once for each version of the code."""
     folder = _folder()
     if folder is None or not folder.is_dir():
-        return enhance_blocks(samples, plan, rate)
+        return compiled_blocks(samples, plan, rate)
     leaves, structure = jax.tree.flatten((samples, plan))
     shapes = tuple((kind.shape, kind.dtype) for kind in map(jax.typeof, leaves))
     with _one_at_a_time:

@@ -18,6 +18,7 @@ from jaxhmm.denoising.blocks import Block, Source, blocks
 from jaxhmm.denoising.layout import Layout, choose_layout
 from jaxhmm.denoising.plan import Plan
 from jaxhmm.denoising.samples import limited
+from jaxhmm.devices import CPU_OPTIONS
 from jaxhmm.estimators.pipeline import enhance
 from jaxhmm.io.reading import Chunk
 from jaxhmm.models.arhmm import ARHMM
@@ -36,7 +37,7 @@ class Samples(NamedTuple):
 
 
 Cleaned = Float[Array, "row samples channel"]
-Program = Callable[[Samples, Plan, int], Cleaned]  # `enhance_blocks`, or a saved form of it
+Program = Callable[[Samples, Plan, int], Cleaned]  # `compiled_blocks`, or a saved form of it
 
 
 class Task(NamedTuple):
@@ -63,7 +64,6 @@ class Call(NamedTuple):
     rows: int
 
 
-@partial(jax.jit, static_argnames="rate")
 def enhance_blocks(samples: Samples, plan: Plan, rate: int) -> Cleaned:
     """Enhance blocks, each with its own noise and level in `plan`."""
 
@@ -83,6 +83,9 @@ def enhance_blocks(samples: Samples, plan: Plan, rate: int) -> Cleaned:
         return cleaned.at[index].set(clean(row, *jax.tree.map(lambda leaf: leaf[index], settings)))
 
     return lax.fori_loop(0, samples.used, clean_next, jnp.zeros_like(jnp.stack(samples.rows)))
+
+
+compiled_blocks = jax.jit(enhance_blocks, static_argnames="rate", compiler_options=CPU_OPTIONS)
 
 
 def _arrange(task: Task) -> tuple[Layout, int, bool]:
@@ -159,7 +162,7 @@ def _run(
 
 
 def run_tasks(
-    tasks: Sequence[Task], program: Program = enhance_blocks, finish: Callable[[Piece], Any] = lambda piece: piece
+    tasks: Sequence[Task], program: Program = compiled_blocks, finish: Callable[[Piece], Any] = lambda piece: piece
 ) -> Iterator[Any]:
     """Clean recordings that share their rate and settings, and yield `finish(piece)` for the pieces of each in order.
 
