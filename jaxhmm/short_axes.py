@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from jaxhmm.devices import by_device
 
@@ -41,13 +41,6 @@ def _larger(one: Array, other: Array) -> Array:
     return lax.select(one > other, one, other)
 
 
-def _place_of_largest(terms: list[Array]) -> Array:
-    largest, place = terms[0], jnp.zeros(terms[0].shape, int)
-    for index, term in enumerate(terms[1:], 1):
-        largest, place = _larger(term, largest), jnp.where(term > largest, index, place)
-    return place
-
-
 def sum_over(values: Array, axis: int) -> Array:
     """Sum over an axis, keeping it."""
     return _reduce(values, axis, jnp.sum, add_all, SUM_TERMS)
@@ -56,11 +49,6 @@ def sum_over(values: Array, axis: int) -> Array:
 def max_over(values: Array, axis: int) -> Array:
     """Find the maximum over an axis, keeping it. A NaN may be passed over."""
     return _reduce(values, axis, jnp.max, partial(reduce, _larger), MAX_TERMS)
-
-
-def argmax_over(values: Array, axis: int) -> Int[Array, "..."]:
-    """Find the place of the first maximum over an axis, keeping it."""
-    return _reduce(values, axis, jnp.argmax, _place_of_largest, MAX_TERMS)
 
 
 def keep_rows(

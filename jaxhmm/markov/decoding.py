@@ -17,7 +17,7 @@ from jaxhmm.markov.messages import messages
 from jaxhmm.markov.semirings import LOG_SUMS, MAXIMA, SUMS, Semiring, sums_are_exact
 from jaxhmm.markov.steps import Frame, Matrix
 from jaxhmm.numerics import safe_log
-from jaxhmm.short_axes import argmax_over, sum_over
+from jaxhmm.short_axes import sum_over
 
 Merits = Float[Array, "time state"]
 Path = Int[Array, " time"]
@@ -48,7 +48,8 @@ def _merits(ring: Semiring, chain: Chain) -> Merits:
 def _step_back(_: Semiring, shared: Matrix | None, following: Array, frame: Frame) -> tuple[Array, Array]:
     """Choose the state that maximises its merit plus the log transition to the state that follows."""
     arrivals = frame.matrix_or(shared).at[following].get(mode="promise_in_bounds")
-    state = argmax_over(frame.evidence + jnp.where(frame.leads_on, arrivals, 0), 0)[0]
+    reach = jnp.where(frame.leads_on, jnp.inf, 0).astype(arrivals.dtype)  # a clamp is vectorised, and a `where` not
+    state = jnp.argmax(frame.evidence + lax.clamp(-reach, arrivals, reach))
     return state, state
 
 
@@ -85,7 +86,7 @@ def _decode(arrays: tuple, mask: ArrayLike | None, starts: ArrayLike | None, onl
     fixed = lax.stop_gradient(chain)
     merits = _merits(MAXIMA, fixed)
     path = _trace_back(fixed, merits)
-    return Decoded(argmax_over(merits, 1)[:, 0] if online else path, _log_probability(chain, path))
+    return Decoded(merits.argmax(1) if online else path, _log_probability(chain, path))
 
 
 @jax.jit
