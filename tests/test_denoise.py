@@ -172,6 +172,7 @@ def test_the_default_uses_a_noise_sample():
         ({"audio": np.zeros((2, 5000))}, r"audio\.T"),
         ({"audio": np.zeros((5000, 33))}, "limit of 32"),
         ({"audio": np.zeros((2, 2, 2))}, "shape"),
+        ({"audio": "noisy.wav"}, "soundfile.read"),
         ({"audio": np.array([0, np.nan])}, "NaN"),
         ({"audio": np.zeros(9, complex)}, "floats or integers"),
         ({"noise": np.array([np.inf])}, "noise sample holds NaN"),
@@ -188,6 +189,11 @@ def test_the_default_uses_a_noise_sample():
 def test_bad_input_is_named(arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         denoise(**{"audio": NOISY, "rate": 16000} | arguments)
+
+
+def test_under_jit_the_error_points_to_enhance():
+    with pytest.raises(TypeError, match="use enhance"):
+        jax.jit(lambda audio: denoise(audio, 16000))(NOISY)
 
 
 @pytest.mark.parametrize(("method", "model"), [("map", "ar-8k"), ("cmap", "ar-16k")])

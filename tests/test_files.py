@@ -203,6 +203,16 @@ def test_skipping_tells_the_same_speech_under_other_noise_apart():
     assert names(Path("out")) == ["a.wav"]
 
 
+def test_a_continued_run_renews_its_report_and_no_other_file():
+    arguments = "denoise", put("in/a.wav").parent, "-o", "out", "--skip-existing", "--report"
+    assert run(*arguments, "report.json").code == 0
+    put("in/b.wav")
+    assert run(*arguments, "report.json").code == 0
+    assert len(json.loads(Path("report.json").read_text())) == 2
+    Path("notes.json").write_text("[1]")
+    assert_refused(run(*arguments, "notes.json"), "--overwrite")
+
+
 def test_two_inputs_never_share_an_output():
     inputs = put("x/a.wav"), put("y/A.wav")
     assert_refused(run("denoise", *inputs, "-o", "out", "--overwrite"), "would both be written")

@@ -225,6 +225,7 @@ def test_nuts_sees_the_potential_of_numpyros_own_enumeration(x64):
     ("make", "cause"),
     [
         (lambda: gaussian(MEANS[:2]), r"emissions must end in \(3,\)"),
+        (lambda: ppl.HiddenMarkov(INITIAL, TRANSITIONS, EMISSIONS["missing"][0](), 4), "varying_emissions=True"),
         (lambda: gaussian(0.0), "emissions must end in"),
         (lambda: gaussian().log_prob(DATA[:3]), r"value must end in \(4,\)"),
         (lambda: ppl.HiddenMarkov(INITIAL, 10 * TRANSITIONS, dist.Normal(MEANS), 4), "invalid transitions"),

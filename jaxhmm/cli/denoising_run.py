@@ -33,6 +33,7 @@ from jaxhmm.parallel import in_parallel
 STANDARD = Path("-")
 SHORT_FILE_BYTES = 2**20
 SUFFIXES_NAMED = 6
+REPORT_OPENING = b'[\n{"input": '
 
 
 class Outcome(NamedTuple):
@@ -81,7 +82,7 @@ def run_denoising(inputs: list[Path], output: str, rate: int | None, channels: i
             + _passed_over(work)
         )
     if options.report:
-        _write_report(options.report, outcomes, options.overwrite)
+        _write_report(options.report, outcomes, _may_replace_report(options))
     return not counts["failed"]
 
 
@@ -101,13 +102,21 @@ def _check_outputs(work: Work, options: Options) -> None:
             check_free(job.target, overwrite=True)  # a device is the likelier mistake
             container_for(job.target)
     if options.report:
-        check_free(options.report, options.overwrite)
+        check_free(options.report, _may_replace_report(options))
     if options.plot:
         from jaxhmm.cli.figures import check_image
 
         if len(work.jobs) != 1:
             raise ValueError("--plot takes one input file")
         check_image(options.plot, options.overwrite)
+
+
+def _may_replace_report(options: Options) -> bool:
+    """A run that is continued renews its own report, but no other file."""
+    if options.skip_existing and options.report and options.report.is_file():
+        with options.report.open("rb") as file:
+            return options.overwrite or file.read(len(REPORT_OPENING)) == REPORT_OPENING
+    return options.overwrite
 
 
 def _is_short(job: Job) -> bool:
@@ -213,4 +222,4 @@ def _write_report(path: Path, outcomes: Sequence[Outcome], overwrite: bool) -> N
     ]
     sources = [job.source for job, verdict, _ in outcomes if verdict != "failed" and job.source != STANDARD]
     with replacing(path, overwrite, sources) as partial:
-        partial.write_text("[\n" + ",\n".join(records) + "\n]\n", "ascii")
+        partial.write_text("[\n" + ",\n".join(records) + "\n]\n", "ascii", newline="\n")

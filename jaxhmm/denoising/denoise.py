@@ -1,5 +1,6 @@
 """Denoising arrays of any rate, length and level."""
 
+import os
 from collections import deque
 from collections.abc import Iterable
 from functools import partial
@@ -79,7 +80,7 @@ def denoise_batch(
     rate, recordings = check_rate(rate), list(recordings)
     speech = None if model is None else open_model(model)
     settings = Settings(method, speech, noise_setting(noise, rate), causal, max_attenuation)
-    originals = [np.asarray(audio) for audio in recordings]
+    originals = list(map(_as_array, recordings))
     tasks = list(in_parallel(partial(_task, rate=rate, settings=settings), originals))
     cleaned = [np.empty(original.shape, original.dtype) for original in originals]
 
@@ -93,6 +94,14 @@ def denoise_batch(
         jax.numpy.asarray(clean) if isinstance(audio, jax.Array) else clean
         for audio, clean in zip(recordings, cleaned, strict=True)
     ]
+
+
+def _as_array(audio: ArrayLike) -> np.ndarray:
+    if isinstance(audio, str | os.PathLike):
+        raise TypeError("audio must be samples, not a path; read the file first: audio, rate = soundfile.read(path)")
+    if isinstance(audio, jax.core.Tracer):
+        raise TypeError("denoise runs its blocks from Python, so under jit, vmap or grad use enhance in its place")
+    return np.asarray(audio)
 
 
 def _task(audio: np.ndarray, rate: int, settings: Settings) -> Task:

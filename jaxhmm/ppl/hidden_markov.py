@@ -72,6 +72,12 @@ class HiddenMarkov(dist.Distribution):
         if initial.ndim == 0:
             raise ValueError("initial must have shape [*batch, state], but it is a scalar")
         states = initial.shape[-1]
+        mask_shape = jnp.shape(emissions._mask) if isinstance(emissions, dist.MaskedDistribution) else ()
+        if not varying_emissions and length > 1 and mask_shape[-2:-1] == (length,):
+            raise ValueError(
+                "the mask of the emissions has a time axis, so pass varying_emissions=True; "
+                "to leave out whole sequences of a batch, mask the HiddenMarkov itself"
+            )
         transitions_core = (length - 1, states, states) if varying_transitions else (states, states)
         emissions_core = (length, states) if varying_emissions else (states,)
         batch_shape = jnp.broadcast_shapes(
