@@ -40,6 +40,11 @@ def forcing_accelerator_forms() -> bool:
     return _chosen.value == "default"
 
 
+def only_forms(name: str | None) -> AbstractContextManager:
+    """Within this context only the "cpu" or the "default" forms are traced, or with None both."""
+    return _chosen(name)
+
+
 def accelerator_forms() -> AbstractContextManager:
     """Within this context a CPU runs the forms meant for accelerators, so that they can be tested without one."""
-    return _chosen("default")
+    return only_forms("default")

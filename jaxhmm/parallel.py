@@ -4,13 +4,13 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import jax
 
-from jaxhmm.devices import accelerator_forms, forcing_accelerator_forms
+from jaxhmm.devices import accelerator_forms, forcing_accelerator_forms, only_forms
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,6 +22,11 @@ def on_cpu() -> bool:
     """Whether to work in pieces that fit a cache, rather than on as much at once as possible."""
     device = jax.default_device.value or jax.default_backend()
     return getattr(device, "platform", device) == "cpu" and not forcing_accelerator_forms()
+
+
+def own_forms() -> AbstractContextManager:
+    """For a program that is about to run here, and not be exported. Tracing both forms takes three times as long."""
+    return only_forms("cpu" if on_cpu() else "default")
 
 
 def bucket(count: int, smallest: int = 1, step: int = 4) -> int:

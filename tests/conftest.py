@@ -2,6 +2,7 @@
 
 import gc
 import os
+from pathlib import Path
 
 import jax
 import jaxtyping
@@ -13,6 +14,12 @@ os.environ["MPLBACKEND"] = "Agg"
 if jax.__version_info__ < (0, 11):  # the older code generator compiles twice as fast; later versions lack it
     os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 gc.set_threshold(100_000, 20, 100)  # tracing makes many objects that live long
+
+from jaxhmm import devices  # noqa: E402
+
+# Tracing each function's forms for both kinds of device would take three times as long. See `both_forms`.
+devices._chosen = jax.make_user_context("cpu")
+MOST_MAPPINGS = 40_000  # Linux allows a process 65,530, and each compiled program holds many
 
 _optimised = jax.make_user_context(False)  # part of `jit`'s cache key, so the two levels share no code
 
@@ -27,6 +34,20 @@ def _configure(name, value):
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def both_forms():
+    """Choose between the forms when compiling, as for users who call `jit` themselves."""
+    with devices.only_forms(None):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _bounded_mappings():
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > MOST_MAPPINGS:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)

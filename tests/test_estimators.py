@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from scipy import signal
 
 import jaxhmm
 from jaxhmm import AMAP, CMAP, IWF, MAP, MMSE, Causal, LogMax, SegClean, VQClean, enhance
-from jaxhmm.devices import accelerator_forms
+from jaxhmm.devices import accelerator_forms, only_forms
 from jaxhmm.dsp.interpolation import interpolate
 from jaxhmm.dsp.level import speech_level
 from jaxhmm.estimators import tracking
@@ -161,9 +161,9 @@ TRANSFORMS = {
         ("map", "grad vmap vmap", nullcontext),
         ("mmse", "vmap jvp jvp", accelerator_forms),
         ("map", "vmap jvp grad", nullcontext),
-        ("amap", "vmap jvp vmap", nullcontext),
+        ("amap", "vmap jvp vmap", partial(only_forms, None)),
         ("cmap", "vmap vmap jvp", accelerator_forms),
-        ("cl-iwf", "grad jit vmap", nullcontext),
+        ("cl-iwf", "grad jit vmap", partial(only_forms, None)),
         ("gain-adapted mmse", "jit vmap grad", nullcontext),
         ("tracking mmse", "jvp jit vmap", accelerator_forms),
     ],

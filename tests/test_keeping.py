@@ -11,12 +11,18 @@ from benchmarks.quality import stream
 from jaxhmm.models.logmax import PITCHES
 
 SENTENCES = [jaxhmm.clips.clip(index)[:48_000] for index in range(3)]
-both_forms = pytest.mark.parametrize("system", [jaxhmm.denoise, stream], ids=["offline", "live"])
+offline_and_live = pytest.mark.parametrize("system", [jaxhmm.denoise, stream], ids=["offline", "live"])
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def hop_by_hop(monkeypatch):
+    """A short stream at a new rate or channel count then compiles one program, not two."""
+    monkeypatch.setattr("jaxhmm.denoising.stream.HOPS_AT_ONCE", 1)
 
 
 def tune(rng):
@@ -35,7 +41,7 @@ def trials():
     return keeping.cases(SENTENCES, [], [tune(rng), tune(rng)], [room], count=4)
 
 
-@both_forms
+@offline_and_live
 @pytest.mark.parametrize("case", ["Vowels", "Music", "Rooms", "Bursts", "Steps"])
 def test_no_loud_quarter_second_is_lost(system, case, trials):
     assert keeping.share_lost(system, trials[case]) <= 0.02
@@ -48,15 +54,15 @@ def test_the_measure_sees_a_hole(trials):
     assert 0.1 < keeping.share_lost(with_a_hole, trials["Vowels"]) < 0.5
 
 
-@both_forms
-def test_each_line_of_a_call_is_cleaned_as_if_alone(system, rng):
+@offline_and_live
+def test_each_line_of_a_call_is_cleaned_as_if_alone(system, rng, hop_by_hop):
     level, gain = situations.call(system, rng, *SENTENCES[:2])
     assert abs(level) < 1
     assert gain > 3
 
 
-@both_forms
-def test_a_panned_voice_stays_where_it_is(system, rng):
+@offline_and_live
+def test_a_panned_voice_stays_where_it_is(system, rng, hop_by_hop):
     assert situations.panned(system, rng, SENTENCES[0]) < 0.5
 
 
@@ -67,15 +73,15 @@ def test_a_dead_or_inverted_channel_changes_nothing():
         assert agreement_db(np.outer(jaxhmm.denoise(noisy, 16000), [1, other]), cleaned) > 60
 
 
-@both_forms
+@offline_and_live
 def test_a_pause_keeps_an_even_room_tone(system, rng):
     fall, spread = situations.pause(system, rng, SENTENCES[0], seconds=8)
     assert 20 < fall < 45
     assert spread < 6 or system is stream  # a stream needs over a second to be sure that the speech has ended
 
 
-@both_forms
-def test_noise_above_the_models_band_goes_and_clean_sound_there_stays(system, rng):
+@offline_and_live
+def test_noise_above_the_models_band_goes_and_clean_sound_there_stays(system, rng, hop_by_hop):
     speech = jaxhmm.clips.clip(1, 48000)
     hiss = signal.sosfilt(signal.butter(6, 4000, "high", fs=48000, output="sos"), speech)
     bright = speech + hiss * np.cos(2 * np.pi * np.arange(len(speech)) / 8)  # its fricatives again, 6 kHz higher
@@ -84,7 +90,7 @@ def test_noise_above_the_models_band_goes_and_clean_sound_there_stays(system, rn
     assert abs(situations.top_level(system, bright)) < 1
 
 
-@both_forms
+@offline_and_live
 def test_an_offset_costs_nothing_and_noise_after_a_mute_is_noise(system, rng):
     assert situations.offset(system, rng, SENTENCES[0]) < 1
     assert situations.mute(system, rng, SENTENCES[0]) > 10

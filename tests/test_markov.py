@@ -217,7 +217,7 @@ SUBJECTS = {
         ("posteriors", "jvp grad vmap"),
     ],
 )
-def test_compositions_of_transforms_equal_loops(x64, form, subject, names):
+def test_compositions_of_transforms_equal_loops(x64, both_forms, form, subject, names):
     # Nine states, since a CPU multiplies more than eight in a way that depends on the batch.
     rng = np.random.default_rng(0)
     arguments = rng.dirichlet(np.ones(9), 9), rng.normal(size=(FRAMES, 9))
@@ -226,7 +226,7 @@ def test_compositions_of_transforms_equal_loops(x64, form, subject, names):
     assert_allclose(found, transformed(plain, names.split(), by_loop, *arguments), rtol=1e-9, equal_nan=False)
 
 
-def test_second_derivatives_survive_a_callers_scan(x64):
+def test_second_derivatives_survive_a_callers_scan(x64, both_forms):
     """A stream and each channel of a recording run the lean chains inside one."""
     _, transitions, scores = tiny_chain(0, zeros=False)
 

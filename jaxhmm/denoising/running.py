@@ -23,7 +23,7 @@ from jaxhmm.estimators.pipeline import enhance
 from jaxhmm.io.reading import Chunk
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.validation import Model
-from jaxhmm.parallel import THREADS, in_parallel, map_rows, on_cpu
+from jaxhmm.parallel import THREADS, in_parallel, map_rows, on_cpu, own_forms
 
 HUGE_VALUES = 2**25  # samples times channels; larger blocks take gigabytes, so only one is in flight
 
@@ -143,9 +143,9 @@ def _run(
     samples = Samples(filled(jax.device_put(rows)), np.array(filled(factors), np.float32), used)
     plans = filled([tasks[index].plan for index in call.indices])
     noise, level = jax.tree.map(lambda *leaves: np.stack(leaves), *((plan.noise, plan.level) for plan in plans))
-    cleaned = _to_host(
-        program(samples, plans[0]._replace(speech=speech, noise=noise, level=level), call.blocks[0].source.rate)
-    )
+    plan = plans[0]._replace(speech=speech, noise=noise, level=level)
+    with own_forms():
+        cleaned = _to_host(program(samples, plan, call.blocks[0].source.rate))
 
     finished = []
     for index, block, factor, clean in zip(call.indices, call.blocks, factors, cleaned, strict=False):

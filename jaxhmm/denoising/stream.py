@@ -1,7 +1,7 @@
 """Live denoising of chunks of any size and type: a buffer around `streaming.step`."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 from jaxhmm import streaming
 from jaxhmm.denoising.methods import ModelSource, open_model
 from jaxhmm.denoising.samples import from_channels, full_scale, limited, peak, to_channels
+from jaxhmm.devices import CPU_OPTIONS
 from jaxhmm.forks import fork_guard
 from jaxhmm.io.reading import Chunk
 from jaxhmm.limits import DEFAULT_ATTENUATION, check_attenuation, check_rate
+from jaxhmm.parallel import own_forms
 
 HOPS_AT_ONCE = 32  # `push` sends a large chunk through in steps of this many hops, and the rest one at a time
 # A stream cannot be rescaled by its peak, so a fixed power of two keeps its powers within float32.
@@ -35,12 +37,14 @@ def _program(
 ) -> _Program:
     """Compile the parameters in, and pack the state in one array: a step is short, so each argument counts."""
     model = structure.unflatten(np.frombuffer(raw, np.float32).reshape(shape) for raw, shape in parameters)
-    shapes = jax.eval_shape(lambda: streaming.init(model, rate, channels))
+    with own_forms():
+        shapes = jax.eval_shape(lambda: streaming.init(model, rate, channels))
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=CPU_OPTIONS)
     def step(packed: Array, hops: Array, limit: Array) -> tuple[Array, Array]:
         _, unpack = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
-        state, clean = streaming.step(model, unpack(packed), hops, limit)
+        with own_forms():
+            state, clean = streaming.step(model, unpack(packed), hops, limit)
         return ravel_pytree(state)[0], clean
 
     return _Program(jax.device_put(np.zeros(sum(leaf.size for leaf in jax.tree.leaves(shapes)), np.float32)), step)

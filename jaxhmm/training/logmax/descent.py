@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Key
 
 from jaxhmm.models.leaves import filled_like, named_leaves
 from jaxhmm.models.logmax import Tuning
-from jaxhmm.parallel import in_parallel, on_cpu
+from jaxhmm.parallel import in_parallel, on_cpu, own_forms
 from jaxhmm.training.logmax.loss import clip_loss
 from jaxhmm.training.logmax.mixtures import Pool, mix
 
@@ -45,7 +45,12 @@ def _clip_loss(tuning: Tuning, pool: Pool, key: Key[Array, ""], causal: bool, ke
     return clip_loss(tuning, lax.optimization_barrier(mix(key, pool)), causal, keeping)
 
 
-_clip_gradient = jax.jit(jax.value_and_grad(_clip_loss), static_argnames="causal")
+@partial(jax.jit, static_argnames="causal")
+def _clip_gradient(
+    tuning: Tuning, pool: Pool, key: Key[Array, ""], causal: bool, keeping: float
+) -> tuple[Array, Tuning]:
+    with own_forms():
+        return jax.value_and_grad(_clip_loss)(tuning, pool, key, causal, keeping)
 
 
 @jax.jit
