@@ -15,7 +15,7 @@ from jaxhmm.metrics import pesq, stoi
 SETTLE_SECONDS = 2
 
 
-def changes(denoise, clean, noisy, rate, other):
+def changes(denoise, clean, noisy, rate, other, other_noise):
     """Each value is a score of the unusual case, less that of the usual one on the same samples."""
     usual = denoise(noisy, rate)
     reference = pesq(clean, usual, rate)
@@ -28,6 +28,8 @@ def changes(denoise, clean, noisy, rate, other):
         "50 dB quieter: PESQ": pesq(clean, denoise(noisy * 10**-2.5, rate) * 10**2.5, rate) - reference,
         "After 1 s of digital silence: PESQ": pesq(clean, denoise(np.pad(noisy, (rate, 0)), rate)[rate:], rate)
         - reference,
+        "Given a sample of the noise: PESQ": pesq(clean, denoise(noisy, rate, noise=noisy - clean), rate) - reference,
+        "Given a sample of another noise: PESQ": pesq(clean, denoise(noisy, rate, noise=other_noise), rate) - reference,
         "Starting mid-word: PESQ": pesq(clean[loudest:], denoise(noisy[loudest:], rate), rate)
         - pesq(clean[loudest:], usual[loudest:], rate),
         "At 8 kHz, against the input: STOI": stoi(narrow[0], denoise(narrow[1], 8000), 8000) - stoi(*narrow, 8000),
@@ -45,7 +47,9 @@ if __name__ == "__main__":
     parser.add_argument("--model", default="logmax-16k")
     options = parser.parse_args()
     pairs, denoise = read_pairs(options.folder), partial(jaxhmm.denoise, model=jaxhmm.load(options.model))
-    others = [pairs[index][1] for index in np.random.default_rng(0).permutation(len(pairs))]
-    results = [changes(denoise, *pair, other) for pair, other in zip(pairs, others, strict=True)]
+    others = [pairs[index] for index in np.random.default_rng(0).permutation(len(pairs))]
+    results = [
+        changes(denoise, *pair, noisy, noisy - clean) for pair, (clean, noisy, _) in zip(pairs, others, strict=True)
+    ]
     rows = [[case, f"{np.nanmean([result[case] for result in results]):+.3f}"] for case in results[0]]
     print(table(f"Means over {len(pairs)} pairs", ["Case", "Change"], rows))

@@ -29,13 +29,15 @@ def transcribe(processor, whisper, recordings):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of recordings at 16 kHz")
-    folder = parser.parse_args().folder
+    parser.add_argument("--model", default="logmax-16k", help="the log-max model")
+    options = parser.parse_args()
     listen = partial(
         transcribe, WhisperProcessor.from_pretrained(NAME), WhisperForConditionalGeneration.from_pretrained(NAME)
     )
-    clean, noisy, _ = map(list, zip(*read_pairs(folder), strict=True))
+    clean, noisy, _ = map(list, zip(*read_pairs(options.folder), strict=True))
     inputs = {"The noisy recordings": noisy}
-    inputs |= {f"Limited to {dB} dB": jaxhmm.denoise_batch(noisy, 16000, max_attenuation=dB) for dB in (35, 10)}
+    denoised = partial(jaxhmm.denoise_batch, noisy, 16000, model=options.model)
+    inputs |= {f"Limited to {dB} dB": denoised(max_attenuation=dB) for dB in (35, 10)}
     reference = listen(clean)
     rows = [[name, f"{jiwer.wer(reference, listen(audio)):.1%}"] for name, audio in inputs.items()]
     print(table(f"{NAME} on {len(clean)} recordings", ["Input", "Word errors"], rows))

@@ -66,7 +66,9 @@ if __name__ == "__main__":
     rows = [
         row("logmax", denoised(pairs)),
         row("logmax, limited to 10 dB", denoised(pairs, max_attenuation=10)),
-        row("logmax, given the clean speech", denoised((clean, clean, rate) for clean, _, rate in pairs)),
+        row(
+            "logmax, on the recordings without their noise", denoised((clean, clean, rate) for clean, _, rate in pairs)
+        ),
         row("mmse", denoised(pairs, method="mmse")),
     ]
     headings = ["Method", "Error in SNR, dB", "Error in noise removed, dB", "Speech found", "Pauses taken for speech"]

@@ -86,7 +86,7 @@ from jaxhmm.training.logmax import descent, mixtures, wanted
 
 # A cheap loss of the same signature: what is tested is how clips are shared out and gradients summed.
 descent.clip_loss = lambda tuning, mixture, *_: ((tuning.filter.floor - mixture.noisy[:257]) ** 2).mean()
-descent.mix = lambda key, pool: mixtures.Mixture(0, jax.random.uniform(key, (257,)) + pool.noises[0, 0], 0, 0, 0)
+descent.mix = lambda key, pool: mixtures.Mixture(0, jax.random.uniform(key, (257,)) + pool.noises[0, 0], 0, 0, 0, 0)
 tuning, pool = untrained(((1, 2),)), mixtures.make_pool([0], wanted.Recordings([jaxhmm.clips.clip()]), 8192, 2)
 arguments = tuning, descent.OPTIMISER.init(tuning), pool, jax.random.split(jax.random.key(0), (3, 4)), np.full(3, 0.1)
 arguments += (jax.tree.map(np.ones_like, tuning),)

@@ -87,4 +87,4 @@ def clip_loss(tuning: Tuning, mixture: Mixture, causal: bool, keeping: float) ->
     pitch_loss = -(jnp.log((labels * found.pitch_posteriors).sum(1) + 1e-3) * (mixture.weights > 0)).mean()
     target = clean + FLOOR * (noisy - clean)
     error = spectral_loss(target, estimate, mixture.tolerance)
-    return error + keeping * erasure_loss(*energies) + PITCH_WEIGHT * pitch_loss
+    return error + keeping * mixture.worth * erasure_loss(*energies) + PITCH_WEIGHT * pitch_loss

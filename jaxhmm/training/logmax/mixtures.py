@@ -42,6 +42,7 @@ class Mixture(NamedTuple):
     weights: Float[Array, " time"]  # bring the noisy frames to about unit power; 0 where anything may come out
     sample_psd: Float[Array, " bin"]  # of a sample of the noise; 0 if there is none
     tolerance: Float[Array, ""]  # the relative error that counts as none
+    worth: Float[Array, ""]  # a factor on the penalty for erasing it
 
 
 def make_pool(seed: list[int], recordings: Recordings, size: int, count: int) -> Pool:
@@ -107,7 +108,7 @@ def mix(key: PRNGKeyArray, pool: Pool) -> Mixture:
     """Draw a wanted clip and a noise, send them through a channel, and now and then add a burst or a mute."""
     dice, (count, size) = _Dice(key), pool.wanted.sound.shape
     index = dice.below(count)
-    voice, weights, snr_db, tolerance = (leaf[index] for leaf in pool.wanted)
+    voice, weights, snr_db, tolerance, worth = (leaf[index] for leaf in pool.wanted)
     index = dice.below(count)
     sound, talking = jnp.roll(pool.noises[index], dice.below(size)), pool.are_bystanders[index] > 0
     snr_db = jnp.where(talking, jnp.maximum(snr_db, BYSTANDER_SNR_DB), snr_db)
@@ -158,4 +159,5 @@ def mix(key: PRNGKeyArray, pool: Pool) -> Mixture:
         weights,
         dice.chance(SAMPLE) * sample_psd,
         tolerance,
+        worth,
     )

@@ -30,7 +30,7 @@ def _vowel(rng: Generator, source: Sound) -> Sound:
     delay = np.exp(-2j * np.pi * fft.rfftfreq(size)).astype(np.complex64)
     spectrum = fft.rfft(source, size)
     for centre in rng.uniform(*FORMANTS[: rng.integers(2, len(FORMANTS) + 1)].T):
-        radius = np.exp(-np.pi * rng.uniform(50, 200) / RATE)
+        radius = np.exp(-np.pi * log_uniform(rng, 40, 200) / RATE)
         first, second = np.float32(-2 * radius * np.cos(2 * np.pi * centre / RATE)), np.float32(radius**2)
         spectrum /= 1 + delay * (first + second * delay)
     return unit(fft.irfft(spectrum, size)[: len(source)])
@@ -38,11 +38,11 @@ def _vowel(rng: Generator, source: Sound) -> Sound:
 
 def singing(rng: Generator, size: int) -> Sound:
     """Vowels held on one note or moving through several, from machine-steady to breathy with vibrato."""
-    time, notes = np.arange(size, dtype=np.float32) / RATE, int(rng.choice([1, 1 + 2 * size / RATE * rng.random()]))
+    time, notes = np.arange(size, dtype=np.float32) / RATE, int(rng.choice([1, 1, 1 + 2 * size / RATE * rng.random()]))
     steps = np.repeat(rng.integers(-5, 6, notes), -(-size // notes))[:size].astype(np.float32)
     vibrato = rng.choice([0, rng.uniform(0, 1)]) * np.sin(2 * np.pi * rng.uniform(4.5, 7) * time)
     jitter = rng.choice([0, log_uniform(rng, 0.01, 0.3)]) * wander(rng, size, int(rng.uniform(2, 30) * size / RATE))
-    pitch = log_uniform(rng, 85, 600) * 2 ** ((steps + vibrato + jitter) / 12)
+    pitch = log_uniform(rng, 95, 520) * 2 ** ((steps + vibrato + jitter) / 12)
     source = tone(np.arange(1, 120) ** -rng.uniform(0, 1.6) + 0j, pitch)
     source += white(rng, size) * decibels(rng.uniform(-70, -22))
     return _vowel(rng, source) * decibels(rng.choice([0, 2]) * wander(rng, size, int(2 * size / RATE)))

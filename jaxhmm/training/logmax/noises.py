@@ -38,11 +38,12 @@ def hiss(rng: Generator, size: int) -> Sound:
 
 
 def hum(rng: Generator, size: int) -> Sound:
-    """Motors and whines, over some hiss."""
+    """Motors and whines, over some hiss. A whine is higher than a voice, since a held note is wanted."""
     sound = np.zeros(size, np.float32)
     for _ in range(rng.integers(1, 4)):
         drift = log_uniform(rng, 1e-4, 0.03) * wander(rng, size, int(rng.integers(1, 9)))
-        sound += tone(timbre(rng), log_uniform(rng, 25, rng.choice([130, 5000])) * (1 + drift))
+        pitch = log_uniform(rng, 25, 130) if rng.random() < 0.7 else log_uniform(rng, 900, 5000)
+        sound += tone(timbre(rng), pitch * (1 + drift))
     return unit(sound) + unit(hiss(rng, size)) * decibels(rng.uniform(-20, 8))
 
 

@@ -119,7 +119,11 @@ def train_logmax(
     if model is None:
         tuning = from_clean_speech(speech, recipe.passes, recipe.baum_clips, np.random.default_rng(recipe.seed))
         model = LogMaxHMM(tuning, tuning)
-    model = LogMaxHMM(_with_traits(model.offline, recipe.seed), _with_traits(model.causal, recipe.seed))
+    offline, causal = (
+        _with_traits(tuning, recipe.seed) if steps else tuning
+        for tuning, steps in ((model.offline, recipe.steps), (model.causal, recipe.causal_steps))
+    )
+    model = LogMaxHMM(offline, causal)
     model = jax.tree.map(partial(jnp.asarray, dtype=jnp.float32), model)
 
     for form in FORMS[FORMS.index(resume.stage) if resume else 0 :]:
@@ -127,7 +131,8 @@ def train_logmax(
         if resume and resume.stage == form:
             first = resume
         else:
-            model = replace(model, causal=model.offline) if form == "causal" and not start else model
+            if form == "causal" and not start:
+                model = replace(model, causal=_with_traits(model.offline, recipe.seed))
             first = Refinement(form, 0, np.nan, model, OPTIMISER.init(model.offline))
         shares = _shares(start, model, form, recipe)
         for state in _rounds(first, Recordings(speech, noise, singing, music), recipe, steps, shares):

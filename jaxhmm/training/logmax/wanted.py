@@ -12,13 +12,14 @@ from jaxhmm.models.logmax import FRAMING
 from jaxhmm.training.logmax import music
 from jaxhmm.training.logmax.sounds import RATE, Sound, decibels, faded, pick, reverberant, unit, varied
 
-KINDS = {"speech": 0.81, "singing": 0.05, "music": 0.085, "room": 0.03, "step": 0.025}
+KINDS = {"speech": 0.8, "singing": 0.07, "music": 0.075, "room": 0.03, "step": 0.025}
 SNR_DB = {"speech": (-3, 22), "singing": (12, 42), "music": (18, 42), "room": (12, 42), "step": (8, 40)}
 # The relative error under which a clip stops pulling on the model. Sounds other than speech come with little noise, so
 # without more room they would take most of the gradient, for errors that nobody hears.
 SPEECH_TOLERANCE, OTHER_TOLERANCE = 0.004, 0.015
+SINGING_WORTH = 3  # a held note is so like a hum that erasing one must cost more
 # How often each thing happens to a clip.
-LIGHT_NOISE, SMALL_ROOM, PAUSE, NEW_TALKER, SYNTHETIC = 0.06, 0.12, 0.35, 0.3, 0.45
+LIGHT_NOISE, SMALL_ROOM, PAUSE, NEW_TALKER, SYNTHETIC = 0.06, 0.12, 0.35, 0.3, 0.55
 
 
 class Recordings(NamedTuple):
@@ -37,6 +38,7 @@ class Wanted(NamedTuple):
     weights: Float[np.ndarray, "*clip time"]  # bring each frame to the level of the quietest talker, whose RMS is 1
     snr_db: Float[np.ndarray, "*clip 2"]  # the lowest and the highest at which to mix it
     tolerance: Float[np.ndarray, "*clip"]
+    worth: Float[np.ndarray, "*clip"]
 
 
 def _stretch(rng: Generator, size: int, shortest: float, longest: float) -> slice:
@@ -113,4 +115,7 @@ def wanted(rng: Generator, recordings: Recordings, size: int) -> Wanted:
     loudest = np.lib.stride_tricks.sliding_window_view(hops, 6).max(1)[: num_frames(size, FRAMING)]
     snr_db = (22, 45) if rng.random() < LIGHT_NOISE else SNR_DB[kind]
     tolerance = SPEECH_TOLERANCE if kind == "speech" else OTHER_TOLERANCE
-    return Wanted(unit(sound) * gains, 1 / loudest, np.array(snr_db, np.float32), np.array(tolerance, np.float32))
+    worth = SINGING_WORTH if kind == "singing" else 1
+    return Wanted(
+        unit(sound) * gains, 1 / loudest, *(np.array(each, np.float32) for each in (snr_db, tolerance, worth))
+    )
