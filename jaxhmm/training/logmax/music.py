@@ -21,6 +21,7 @@ from jaxhmm.training.logmax.sounds import (
 
 FORMANTS = np.array([(250, 900), (700, 2500), (2200, 3200), (3300, 4200), (4400, 5500)])  # Hz, lowest and highest
 SCALE = np.array([0, 2, 4, 5, 7, 9, 11])  # semitones of the major scale
+STEADY = 0.65  # the share of the singing
 OVERDRIVEN, BASS_HEAVY = 0.13, 0.3  # how often each happens to a piece of music
 
 
@@ -36,13 +37,25 @@ def _vowel(rng: Generator, source: Sound) -> Sound:
     return unit(fft.irfft(spectrum, size)[: len(source)])
 
 
+def _steady_vowel(rng: Generator, size: int) -> Sound:
+    """One note with no breath and no movement, as a synthesiser holds it. Of all vowels it is the most like a motor."""
+    pitch = np.full(size, rng.uniform(90, 420))
+    pulses = np.diff(np.floor(np.cumsum(pitch) / RATE), prepend=0).astype(np.float32)
+    source = (
+        pulses - pulses.mean() if rng.random() < 0.4 else tone(np.arange(1, 120) ** -rng.uniform(0, 1.2) + 0j, pitch)
+    )
+    return _vowel(rng, source)
+
+
 def singing(rng: Generator, size: int) -> Sound:
     """Vowels held on one note or moving through several, from machine-steady to breathy with vibrato."""
-    time, notes = np.arange(size, dtype=np.float32) / RATE, int(rng.choice([1, 1, 1 + 2 * size / RATE * rng.random()]))
+    if rng.random() < STEADY:
+        return _steady_vowel(rng, size)
+    time, notes = np.arange(size, dtype=np.float32) / RATE, int(rng.choice([1, 1 + 2 * size / RATE * rng.random()]))
     steps = np.repeat(rng.integers(-5, 6, notes), -(-size // notes))[:size].astype(np.float32)
     vibrato = rng.choice([0, rng.uniform(0, 1)]) * np.sin(2 * np.pi * rng.uniform(4.5, 7) * time)
     jitter = rng.choice([0, log_uniform(rng, 0.01, 0.3)]) * wander(rng, size, int(rng.uniform(2, 30) * size / RATE))
-    pitch = log_uniform(rng, 95, 520) * 2 ** ((steps + vibrato + jitter) / 12)
+    pitch = log_uniform(rng, 85, 600) * 2 ** ((steps + vibrato + jitter) / 12)
     source = tone(np.arange(1, 120) ** -rng.uniform(0, 1.6) + 0j, pitch)
     source += white(rng, size) * decibels(rng.uniform(-70, -22))
     return _vowel(rng, source) * decibels(rng.choice([0, 2]) * wander(rng, size, int(2 * size / RATE)))

@@ -12,7 +12,7 @@ from jaxhmm.models.logmax import FRAMING
 from jaxhmm.training.logmax import music
 from jaxhmm.training.logmax.sounds import RATE, Sound, decibels, faded, pick, reverberant, unit, varied
 
-KINDS = {"speech": 0.8, "singing": 0.07, "music": 0.075, "room": 0.03, "step": 0.025}
+KINDS = {"speech": 0.785, "singing": 0.075, "music": 0.085, "room": 0.03, "step": 0.025}
 SNR_DB = {"speech": (-3, 22), "singing": (12, 42), "music": (18, 42), "room": (12, 42), "step": (8, 40)}
 # The relative error under which a clip stops pulling on the model. Sounds other than speech come with little noise, so
 # without more room they would take most of the gradient, for errors that nobody hears.
