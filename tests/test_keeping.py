@@ -77,7 +77,7 @@ def test_a_dead_or_inverted_channel_changes_nothing():
 def test_a_pause_keeps_an_even_room_tone(system, rng):
     fall, spread = situations.pause(system, rng, SENTENCES[0], seconds=8)
     assert 20 < fall < 45
-    assert spread < 6 or system is stream  # a stream needs over a second to be sure that the speech has ended
+    assert spread < 6
 
 
 @offline_and_live
