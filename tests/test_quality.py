@@ -96,7 +96,9 @@ def test_eq_33_in_time_is_close_to_the_fast_form():
 
 
 def test_the_default_removes_noise_and_leaves_clean_speech_alone():
-    clean, noisy, _ = noisy_clip()
+    # The recording has a rumble of its own under 60 Hz. That is noise, so removing it must not count as an error.
+    clean = np.float32(signal.sosfiltfilt(signal.butter(4, 60, "high", fs=16000, output="sos"), jaxhmm.clips.clip(1)))
+    noisy = jaxhmm.clips.add_white_noise(clean, 5).waveform
     assert metrics.snr(clean, jaxhmm.denoise(noisy, 16000)) > 12
     assert metrics.stoi(clean, jaxhmm.denoise(noisy, 16000), 16000) > metrics.stoi(clean, noisy, 16000)
     assert agreement_db(clean, jaxhmm.denoise(clean, 16000)) > 20

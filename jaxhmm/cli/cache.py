@@ -119,7 +119,8 @@ def _program(folder: Path, structure: Any, shapes: tuple, rate: int, x64: bool) 
         return deserialize_and_load(code, arguments, results, execution_devices=jax.local_devices()[:1])
 
     def flat(*leaves: Any) -> jax.Array:
-        return enhance_blocks(*structure.unflatten(leaves), rate)
+        samples, plan = structure.unflatten(leaves)
+        return enhance_blocks(samples, plan, rate)
 
     # A program that came from JAX's cache is saved without its code. A new name keeps that cache out of it.
     flat.__name__ = f"denoiser_{secrets.token_hex(8)}"
