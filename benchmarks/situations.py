@@ -87,10 +87,13 @@ def measures(system, sentences, full_band):
         "The movement of a panned voice": [panned(system, rng, speech) for speech in sentences],
         "Steady noise in a 30 s pause: its fall": pauses[:, 0],
         "The same: the range of that fall": pauses[:, 1],
-        "The fall in error above 8.5 kHz, in white noise at 5 dB SNR": [
-            top_error(system, rng, x, False) for x in full_band
-        ],
-        "The same, in hiss that is only up there": [top_error(system, rng, x, True) for x in full_band],
+        **{
+            f"The fall in error above 8.5 kHz, in {noise} at {snr_db} dB SNR": [
+                top_error(system, rng, speech, only_above, snr_db) for speech in full_band
+            ]
+            for snr_db in (5, 15)
+            for noise, only_above in (("white noise", False), ("only its part above 9 kHz", True))
+        },
         "Clean speech above 8.5 kHz: its change of level": list(map(partial(top_level, system), full_band)),
         "The SNR lost to a DC offset": [offset(system, rng, speech) for speech in sentences],
         "The fall in noise, 1 to 2 s after a mute": [mute(system, rng, speech) for speech in sentences],

@@ -25,6 +25,8 @@ def clip(index: int = 0, rate: int = RATE) -> Waveform:
         >>> clip(1).shape
         (47840,)
     """
+    if not -len(CLIPS) <= index < len(CLIPS):
+        raise IndexError(f"the bundled clips are 0 to {len(CLIPS) - 1}, not {index}")
     # The standard library's reader, so that verification runs on hosts with no audio library.
     with wave.open(str(CLIPS[index])) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(2**15)

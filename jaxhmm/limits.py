@@ -31,6 +31,12 @@ def check_layout(shape: tuple[int, ...], transposable: bool = True) -> None:
         raise ValueError(f"{shape[1]} channels are more than the limit of {MAX_CHANNELS}{advice}")
 
 
+def check_not_pair(audio: object) -> None:
+    """Refuse the `(samples, rate)` of an audio library, or the `(waveform, noise)` of `add_white_noise`."""
+    if isinstance(audio, tuple) and len({getattr(part, "shape", ()) for part in audio[:2]}) > 1:
+        raise TypeError("audio must be one array, not a tuple such as (samples, rate); pass its first item")
+
+
 def check_attenuation(decibels: float | None) -> float:
     """Return a limit on attenuation, infinite if there is none, or refuse it."""
     if decibels is not None and not decibels >= 0:

@@ -102,8 +102,8 @@ def step(
     hops = without_offset(timeline, model, columns, state.hop, max_attenuation).reshape(-1, state.hop, state.channels)
 
     spectra = stft.analyse(_joined(timeline.previous("hop", hops)[:1], hops).T, framing)[:, 1:-1]
-    gains, _ = infer_channels(timeline, model.causal, spectra, framing)
-    filtered = settled_spectra(timeline.within("noisy"), spectra) * limit_attenuation(gains, max_attenuation)
+    settled, gains, _ = infer_channels(timeline, model.causal, spectra, framing)
+    filtered = settled * limit_attenuation(gains, max_attenuation)
     overlapping = jnp.hstack([settled_spectra(timeline.within("clean"), filtered)[:, :1], filtered])
     clean = stft.synthesise(overlapping, framing, len(given)).T
     return replace(state, past=timeline.carried), clean.reshape(given.shape)

@@ -83,6 +83,7 @@ def test_a_noise_model_from_the_command_line(tmp_path):
     arguments = ["denoise", tmp_path / "noisy.wav", "-o", out, "--noise", model]
     assert_refused(run(*arguments, "--method", "map"), "mmse")
     assert_refused(run(*arguments, "--model", "ar-16k"), "noise-16k")
+    assert_refused(run(*arguments[:-2], "--model", model), "pass it as the noise")
     assert run(*arguments).code == 0
     assert jaxhmm.metrics.snr(clean, soundfile.read(out)[0]) > 10
 

@@ -173,6 +173,8 @@ def test_the_default_uses_a_noise_sample():
         ({"audio": np.zeros((5000, 33))}, "limit of 32"),
         ({"audio": np.zeros((2, 2, 2))}, "shape"),
         ({"audio": "noisy.wav"}, "soundfile.read"),
+        ({"audio": (NOISY, 16000)}, "first item"),
+        ({"audio": jaxhmm.clips.Noisy(NOISY, NOISE)}, "first item"),
         ({"audio": np.array([0, np.nan])}, "NaN"),
         ({"audio": np.zeros(9, complex)}, "floats or integers"),
         ({"noise": np.array([np.inf])}, "noise sample holds NaN"),

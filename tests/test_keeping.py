@@ -93,6 +93,8 @@ def test_noise_above_the_models_band_goes_and_clean_sound_there_stays(system, rn
 @offline_and_live
 def test_an_offset_costs_nothing_and_noise_after_a_mute_is_noise(system, rng):
     assert situations.offset(system, rng, SENTENCES[0]) < 1
+    pops = 0.2 * np.sin(np.arange(48_000) / 100) * (np.arange(48_000) % 9000 < 1885)  # breath on the microphone
+    assert situations.offset(system, rng, SENTENCES[0] + pops) < 1
     assert situations.mute(system, rng, SENTENCES[0]) > 10
 
 

@@ -18,7 +18,7 @@ from jaxhmm.cli.memory import share_one_heap
 from jaxhmm.cli.terminal import USER_ERRORS, cause_of, complain, note, progress_bar
 from jaxhmm.denoising.files import Cleaning, Entry, is_result, report_on_result
 from jaxhmm.denoising.jobs import Job, Work, check_distinct, list_jobs, make_folders
-from jaxhmm.denoising.methods import open_model
+from jaxhmm.denoising.methods import open_speech
 from jaxhmm.denoising.plan import Settings, open_noise
 from jaxhmm.estimators.methods import as_estimator
 from jaxhmm.io.atomic import check_free, replacing
@@ -87,7 +87,7 @@ def run_denoising(inputs: list[Path], output: str, rate: int | None, channels: i
 
 
 def _settings(options: Options) -> Settings:
-    model = None if options.model is None else jax.device_put(open_model(options.model))
+    model = None if options.model is None else jax.device_put(open_speech(options.model))
     noise = None if options.noise is None else open_noise(options.noise)
     return Settings(options.method, model, noise, options.causal, options.max_attenuation)
 
@@ -159,8 +159,7 @@ def _clean(job: Job, name: str, settings: Settings, options: Options, progress: 
     if to_pipe and every[1:]:
         notes.warning("%s: only the default audio track goes to standard output", name)
     tracks = every[:1] if to_pipe else tracks_for(every, job.target)
-    origin = "" if to_pipe else file_digest(job.source)
-    done = not to_pipe and _check_target(job, origin, options)
+    done = not to_pipe and _check_target(job, options)
     if options.plot:
         from jaxhmm.cli.figures import plot_denoising
 
@@ -168,6 +167,7 @@ def _clean(job: Job, name: str, settings: Settings, options: Options, progress: 
     if done:
         return Outcome(job, "skipped", report_on_result(tracks, open_tracks(job.target)) if measured else [])
 
+    origin = "" if to_pipe else file_digest(job.source)
     cleanings = [Cleaning(track, measured) for track in tracks]
     length = max(cleaning.source.length for cleaning in cleanings)
     if to_pipe:
@@ -186,13 +186,13 @@ def _clean(job: Job, name: str, settings: Settings, options: Options, progress: 
     return Outcome(job, "written", [cleaning.entry() for cleaning in cleanings] if measured else [])
 
 
-def _check_target(job: Job, origin: str, options: Options) -> bool:
+def _check_target(job: Job, options: Options) -> bool:
     """Return whether the job is done already, or refuse a target that may not be written."""
     exists = job.target.is_file()
     if (
         exists
         and options.skip_existing
-        and not has_other_origin(job.target, origin)
+        and not has_other_origin(job.target, job.source)
         and is_result(job.source, job.target)
     ):
         return True

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxhmm.denoising.blocks import survey
-from jaxhmm.denoising.methods import ModelSource, open_model
+from jaxhmm.denoising.methods import ModelSource, open_speech
 from jaxhmm.denoising.plan import Settings, make_plan, noise_setting
 from jaxhmm.denoising.running import Piece, Task, run_tasks
 from jaxhmm.denoising.samples import from_channels, full_scale, to_channels
 from jaxhmm.estimators.methods import Method
 from jaxhmm.forks import fork_guard
-from jaxhmm.limits import DEFAULT_ATTENUATION, check_layout, check_rate
+from jaxhmm.limits import DEFAULT_ATTENUATION, check_layout, check_not_pair, check_rate
 from jaxhmm.parallel import in_parallel
 
 
@@ -78,7 +78,7 @@ def denoise_batch(
     [(800,), (16000,)]
     """
     rate, recordings = check_rate(rate), list(recordings)
-    speech = None if model is None else open_model(model)
+    speech = None if model is None else open_speech(model)
     settings = Settings(method, speech, noise_setting(noise, rate), causal, max_attenuation)
     originals = list(map(_as_array, recordings))
     tasks = list(in_parallel(partial(_task, rate=rate, settings=settings), originals))
@@ -101,6 +101,7 @@ def _as_array(audio: ArrayLike) -> np.ndarray:
         raise TypeError("audio must be samples, not a path; read the file first: audio, rate = soundfile.read(path)")
     if isinstance(audio, jax.core.Tracer):
         raise TypeError("denoise runs its blocks from Python, so under jit, vmap or grad use enhance in its place")
+    check_not_pair(audio)
     return np.asarray(audio)
 
 

@@ -8,7 +8,7 @@ import jax
 from jaxhmm.estimators.base import Estimator
 from jaxhmm.estimators.causal import Causal
 from jaxhmm.estimators.methods import Method, as_estimator, check_model, methods_for
-from jaxhmm.io.models import BUNDLED, load
+from jaxhmm.io.models import BUNDLED, load, read_model_file
 from jaxhmm.models.validation import Model, validate
 
 ModelSource = Model | str | os.PathLike[str]
@@ -20,6 +20,16 @@ def open_model(model: ModelSource) -> Model:
         return load(model)
     validate(model)
     return model
+
+
+def open_speech(model: ModelSource) -> Model:
+    """Open a model of speech. A file that a noise recipe trained would keep the noise and remove the speech."""
+    if not isinstance(model, str | os.PathLike) or model in BUNDLED:
+        return open_model(model)
+    speech, provenance = read_model_file(model)
+    if isinstance(recipe := provenance.get("recipe"), dict) and recipe.get("normalise_level") is False:
+        raise ValueError(f"{model} is a noise model, not a speech model; pass it as the noise (--noise, or noise=)")
+    return speech
 
 
 @cache

@@ -16,20 +16,21 @@ def _pad(values: Float[Array, "*channel _ _"], time: tuple[int, int], samples: t
 
 
 def overlapped_frames(
-    waveform: Float[Array, "*channel samples"], framing: Framing, padding: int = 0
+    waveform: Float[Array, "*channel samples"], framing: Framing, spare_hops: int = 0
 ) -> Float[Array, "*channel time length"]:
-    """Cut tapered frames, each followed by `padding` zeros. Frame t is centred on sample `t * hop`."""
+    """Cut tapered frames, each followed by `spare_hops` of zeros. Frame t is centred on sample `t * hop`."""
     *channels, samples = waveform.shape
-    hop, taper = framing.hop, framing.taper.astype(waveform.dtype)
-    hops = jnp.pad(waveform, [(0, 0)] * len(channels) + [(0, -samples % hop)])
-    hops = hops.reshape(*channels, num_frames(samples, framing) - 1, hop)
-    # Each hop is the second half of its own frame, and the first half of the next.
-    return _pad(hops * taper[hop:], (0, 1), (hop, padding)) + _pad(hops * taper[:hop], (1, 0), (0, hop + padding))
+    hop, taper, count = framing.hop, framing.taper.astype(waveform.dtype), num_frames(samples, framing)
+    hops = jnp.pad(waveform, [(0, 0)] * len(channels) + [(0, -samples % hop)]).reshape(*channels, count - 1, hop)
+    silence = jnp.zeros((*channels, 1, hop), hops.dtype)
+    hops = jnp.concatenate([silence, hops, silence], -2)  # XLA stores this, where it would fuse a `pad` twice
+    halves = hops[..., :-1, :] * taper[:hop], hops[..., 1:, :] * taper[hop:]
+    return jnp.stack([*halves, *[jnp.zeros_like(halves[0])] * spare_hops], -2).reshape(*channels, count, -1)
 
 
 def analyse(waveform: Float[Array, "*channel samples"], framing: Framing) -> Complex[Array, "*channel time bin"]:
     """Transform overlapped frames, zero-padded to `framing.fft_size`."""
-    return jnp.fft.rfft(overlapped_frames(waveform, framing, framing.fft_size - framing.length))
+    return jnp.fft.rfft(overlapped_frames(waveform, framing, (framing.fft_size - framing.length) // framing.hop))
 
 
 def synthesise(

@@ -15,7 +15,7 @@ from jaxhmm.estimators.logmax.offset import find_offset
 from jaxhmm.estimators.logmax.timeline import CausalTimeline, Timeline
 from jaxhmm.estimators.methods import Method, as_estimator, check_model, methods_for
 from jaxhmm.forks import fork_guard
-from jaxhmm.limits import check_layout
+from jaxhmm.limits import check_layout, check_not_pair
 from jaxhmm.models.arhmm import ARHMM, check_shapes
 from jaxhmm.models.validation import Model
 from jaxhmm.numerics import as_float
@@ -105,6 +105,7 @@ def enhance(
     >>> enhance(noisy, speech, jaxhmm.fit_noise(sample, speech.framing)).posteriors.shape
     (375, 8)
     """
+    check_not_pair(noisy)
     if not isinstance(speech, Model):
         raise TypeError(f"speech must be a model, not {speech!r}; jaxhmm.load opens one by name or path")
     estimator = as_estimator(methods_for(speech, ("map", "logmax"))[0] if estimator is None else estimator)
@@ -113,9 +114,9 @@ def enhance(
         check_shapes(noise)
     if noise is not None and noise.framing != speech.framing:
         raise ValueError(
-            f"the noise model has {noise.framing}, but the speech model {speech.framing}; "
-            "use a noise model with the speech model's framing (fit_noise(samples, speech.framing), or the recipe "
-            '"noise-8k" with "ar-8k" and "noise-16k" with "ar-16k"), or pass a sample of the noise to denoise'
+            f"the noise model has {noise.framing}, but the speech model {speech.framing}; pass a sample of the noise "
+            'to denoise, or fit_noise(samples, speech.framing) to enhance. A model from the recipe "noise-8k" or '
+            '"noise-16k" goes with the method "mmse" and the speech model "ar-8k" or "ar-16k"'
         )
     if clean is not None and jnp.shape(clean) != jnp.shape(noisy):
         raise ValueError(f"clean must have the shape of noisy, {jnp.shape(noisy)}, not {jnp.shape(clean)}")

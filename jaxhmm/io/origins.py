@@ -24,8 +24,8 @@ def record_origin(result: Path, origin: str) -> None:
         os.setxattr(result, ATTRIBUTE, origin.encode())
 
 
-def has_other_origin(result: Path, origin: str) -> bool:
-    """Whether `result` is on record as made from a file with another digest."""
+def has_other_origin(result: Path, source: Path) -> bool:
+    """Whether `result` is on record as made from a file with other contents than `source`."""
     with suppress(AttributeError, OSError):
-        return os.getxattr(result, ATTRIBUTE) != origin.encode()
+        return os.getxattr(result, ATTRIBUTE) != file_digest(source).encode()
     return False

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxhmm.numerics import logsumexp, safe_divide, safe_log
+from jaxhmm.numerics import safe_divide, safe_log
 from jaxhmm.short_axes import max_over, product_and_sum, sum_over, term_by_term
 
 Weights = Float[Array, "*rows state"]
@@ -55,17 +56,26 @@ class Semiring(NamedTuple):
         return self.over(weights, totals), totals
 
 
-def _in_logs(total: Total) -> Semiring:
-    def product_and_total(rows: Array, matrix: Array) -> tuple[Array, Array]:
-        return total(rows[..., None] + matrix, -2)[..., 0, :], total(rows, -1)
+def _log_sum(logs: Array, axis: int) -> Array:
+    """`logsumexp` in few kernels, since a step of a scan pays for each."""
+    top = lax.stop_gradient(logs).max(axis, keepdims=True, initial=jnp.finfo(logs.dtype).min)
+    return safe_log(jnp.exp(logs - top).sum(axis, keepdims=True)) + top
 
-    return Semiring(True, total, product_and_total)
+
+def _log_product_and_sum(rows: Array, matrix: Array) -> tuple[Array, Array]:
+    """A further column of ones, whose logarithm is 0, gives the total of each row in the same reduction."""
+    both = _log_sum(rows[..., None] + jnp.pad(matrix, ((0, 0), (0, 1))), -2)[..., 0, :]
+    return both[..., :-1], both[..., -1:]
+
+
+def _best_product_and_max(rows: Array, matrix: Array) -> tuple[Array, Array]:
+    return max_over(rows[..., None] + matrix, -2)[..., 0, :], max_over(rows, -1)
 
 
 SUMS = Semiring(False, sum_over, product_and_sum)  # fast, but exact only where `sums_are_exact`
 LONE_SUMS = SUMS._replace(product_and_total=term_by_term)  # the same, for few rows on a CPU
-LOG_SUMS = _in_logs(lambda logs, axis: jnp.expand_dims(logsumexp(logs, axis), axis))
-MAXIMA = _in_logs(max_over)
+LOG_SUMS = Semiring(True, _log_sum, _log_product_and_sum)
+MAXIMA = Semiring(True, max_over, _best_product_and_max)
 
 
 def sums_are_exact(transitions: Float[Array, "*time state state"]) -> Bool[Array, ""]:

@@ -39,6 +39,7 @@ def posterior(
     model: MixtureChain, scores: Scores, mask: Flags, starts: Flags | None = None, *, causal: bool = False
 ) -> Assignment:
     """Weigh by p(state, mixture | all frames) (MAP paper eq. 23), or given the frames so far if `causal`."""
+    # With time last, vector instructions run along it, where a state's few mixtures would waste them.
     within_state, state_scores = normalise_logs(jnp.moveaxis(scores + safe_log(model.weights), 0, -1), axis=1)
     chain = markov.smooth(model.initial, model.transitions, state_scores.T, mask, starts=starts)
     weights = jnp.moveaxis((chain.beliefs if causal else chain.posteriors).T[:, None] * within_state, -1, 0)

@@ -23,17 +23,12 @@ Density = Literal["exact", "autocorrelation"]
 
 
 def project(power: Float[Array, "time bin"], table: Float[Array, "*component bin"]) -> Float[Array, "time *component"]:
-    """Sum `power * table` over bins for all frames and components, as one matrix product.
-
-    Time is the last axis in memory, here and in `by_component` and `assignment.posterior`, so XLA cancels the
-    transposes between them. Vector instructions then run along time, where a state's few mixtures would waste them.
-    """
-    products = matmul(table.reshape(-1, table.shape[-1]), power.T)
-    return jnp.moveaxis(products.reshape(*table.shape[:-1], len(power)), -1, 0)
+    """Sum `power * table` over bins for all frames and components, as one matrix product."""
+    return matmul(power, table.reshape(-1, table.shape[-1]).T).reshape(len(power), *table.shape[:-1])
 
 
 def by_component(weights: Float[Array, "time state mixture"]) -> Float[Array, "component time"]:
-    """Arrange weights for a matrix product."""
+    """Arrange weights for a matrix product. Time is last, as in `assignment.posterior`, so nothing is moved."""
     return jnp.moveaxis(weights, 0, -1).reshape(-1, len(weights))
 
 

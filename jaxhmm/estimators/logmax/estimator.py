@@ -19,7 +19,7 @@ from jaxhmm.models.logmax import BINS, FRAMING, LogMaxHMM, Tuning, memory_of
 from jaxhmm.models.noise import require_steady
 from jaxhmm.numerics import abs_squared
 
-MARGIN = 512  # frames after which the running means, one fed by another, have forgotten even a slammed door
+MARGIN = 544  # frames after which the running means, one fed by another, have forgotten even a slammed door
 TRACK_MEMORY = memory_of(15)
 
 Spectra = Complex[Array, "channel time recording_bin"]
@@ -27,8 +27,8 @@ Spectra = Complex[Array, "channel time recording_bin"]
 
 def infer_channels(
     timeline: Timeline, tuning: Tuning, spectra: Spectra, framing: Framing, noise_psd: Array | None = None
-) -> tuple[Gains, Inference]:
-    """Return the gains of the settled frames, for spectra cut by `framing`, and what was inferred in each channel."""
+) -> tuple[Spectra, Gains, Inference]:
+    """Return the settled frames of spectra cut by `framing`, their gains, and what was inferred in each channel."""
     covered = rates.covered_bins(framing, FRAMING)
 
     def one_channel(timeline: Timeline, own: Complex[Array, "time recording_bin"]) -> tuple[Array, Inference]:
@@ -40,9 +40,8 @@ def infer_channels(
         return jnp.hstack([found.filters, top]), found
 
     gains, found = timeline.each_channel("channel", one_channel, spectra)
-    if len(spectra) > 1:
-        gains = link_channels(timeline, settled_spectra(timeline.within("link"), spectra), gains)
-    return gains, found
+    settled = settled_spectra(timeline.within("noisy"), spectra)
+    return settled, link_channels(timeline, settled, gains) if len(spectra) > 1 else gains, found
 
 
 def settled_spectra(timeline: Timeline, spectra: Spectra) -> Spectra:
@@ -60,13 +59,13 @@ def infer_recording(
     if causal:
         # One more, silent, frame settles the last filter.
         padded = jnp.pad(spectra, ((0, 0), (0, 1), (0, 0)))
-        gains, late = infer_channels(CausalTimeline(), tuning, padded, framing, noise_psd)
+        _, gains, late = infer_channels(CausalTimeline(), tuning, padded, framing, noise_psd)
         gains, found = (
             gains[:, 1:],
             jax.tree.map(lambda track: track[:, :-1], late)._replace(filters=late.filters[:, 1:]),
         )
     else:
-        gains, found = infer_channels(Timeline(), tuning, spectra, framing, noise_psd)
+        _, gains, found = infer_channels(Timeline(), tuning, spectra, framing, noise_psd)
 
     # What is reported of several channels is their mean, weighted by each one's power in the frame.
     power = abs_squared(spectra).sum(2, keepdims=True) / framing.length**2

@@ -9,6 +9,8 @@ from jaxhmm.models.logmax import memory_of
 
 MEMORY = memory_of(20)
 LEAST_SHARE = 0.05  # an offset is half removed if it is steadily this share of the RMS
+# Where an offset stops, little of it may be subtracted. But a hop's RMS also dips when a low sound swings against it.
+MOST_RMS = 3
 
 Samples = Float[Array, "samples channel"]
 
@@ -27,5 +29,5 @@ def find_offset(timeline: Timeline, samples: Samples, hop: int) -> Samples:
     # One loud thump moves the running mean, but not the running mean of a ratio that cannot pass 1.
     both = timeline.mean("offset", jnp.hstack([mean, mean / rms]), jnp.tile(counts, 2), MEMORY, prior=0.0)
     offset, share = jnp.split(both, 2, axis=1)
-    offset = jnp.clip(offset, -rms, rms) * share**4 / (share**4 + LEAST_SHARE**4)
+    offset = jnp.clip(offset, -MOST_RMS * rms, MOST_RMS * rms) * share**4 / (share**4 + LEAST_SHARE**4)
     return (offset.T[..., None] * sounding).reshape(len(hops), -1).T[: len(samples)]

@@ -20,7 +20,7 @@ from jaxhmm.training.logmax.sounds import RATE, unit
 from jaxhmm.training.logmax.wanted import Recordings, Wanted, wanted
 
 # How often each thing happens to a clip.
-CLEAN, NOISE_ONLY, BAND_LIMITED, BURST, MUTE, SAMPLE, WRONG_SAMPLE = 0.06, 0.035, 0.16, 0.045, 0.045, 0.25, 0.15
+CLEAN, NOISE_ONLY, BAND_LIMITED, BURST, MUTE, SAMPLE, WRONG_SAMPLE = 0.06, 0.035, 0.16, 0.045, 0.09, 0.25, 0.15
 BYSTANDERS, BYSTANDER_SNR_DB = 0.16, 2  # the share of the noises; the least SNR at which they are mixed
 REACH = 40  # frames. Further than this from the wanted sound, a bystander may be the next speaker
 COLOUR_KNOTS = np.geomspace(60, RATE / 2, 9)  # Hz
@@ -148,10 +148,15 @@ def mix(key: PRNGKeyArray, pool: Pool) -> Mixture:
     noisy += (event < BURST) * burst * dice.gain(12, 45)
     weights *= ~((event < BURST) & during(frame_seconds, length, margin=FRAMING.length / RATE))
 
-    # A muted microphone leaves dither, and the noise that follows it is still noise.
-    muted = (event > 1 - MUTE) & jnp.where(
-        dice.chance(0.5), during(seconds, dice.uniform(0.5, 5)), seconds < 0.7 * start
-    )
+    # A muted microphone leaves dither. The noise that follows is still noise, even if nobody speaks for a while.
+    length, opening = dice.uniform(0.5, 5), dice.chance(0.4)
+
+    def muted_at(times: Array) -> Array:
+        return (event > 1 - MUTE) & jnp.where(opening, times < 0.7 * start, during(times, length))
+
+    muted = muted_at(seconds)
+    waiting = voice * muted_at(seconds - jnp.clip(dice.uniform(-2, 3), 0, length))
+    voice, noisy = voice - waiting, noisy - waiting
     dither = hiss * level * dice.gain(-85, -25)
     return Mixture(
         jnp.where(muted, 0, voice),
