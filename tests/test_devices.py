@@ -40,6 +40,7 @@ CLEAN, NOISY, NOISE = noisy_clip()
 def test_a_batch_equals_a_loop_as_an_accelerator_runs_it(method, model, monkeypatch):
     recordings = [NOISY[:9000] * 1e-3, NOISY, np.zeros(0), (NOISY[5000:] * 2**15).astype(np.int16)]
     recordings += [np.pad(np.tile(NOISY, 6), (777, 0))]
+    monkeypatch.setattr(layout, "CPU", layout.CPU._replace(sizes=(2048,)))
     expected = [jaxhmm.denoise(audio, 16000, method=method, model=model) for audio in recordings]
     monkeypatch.setattr(layout, "ACCELERATOR", layout.ACCELERATOR._replace(sizes=(1024,), overhead=0))
     monkeypatch.setattr(layout, "CALL_VALUES", 2**20)
@@ -49,6 +50,24 @@ def test_a_batch_equals_a_loop_as_an_accelerator_runs_it(method, model, monkeypa
         for alone, batched in zip(expected, results, strict=True):
             assert (batched.shape, batched.dtype) == (alone.shape, alone.dtype)
             assert len(alone) == 0 or agreement_db(alone, batched) > 60
+
+
+def test_large_blocks_that_share_a_call_on_a_cpu_each_return_to_their_place(monkeypatch):
+    class Halving(jaxhmm.Estimator):
+        def context(self, causal):
+            return jaxhmm.Context(8, 8, padding=True)
+
+        def measures(self, causal):
+            return ()
+
+        def __call__(self, recording, speech, noise):
+            return 0 * recording.power + 0.5
+
+    monkeypatch.setattr(layout, "CPU", layout.CPU._replace(sizes=(64,)))
+    monkeypatch.setattr(layout, "REUSED_VALUES", 0)
+    monkeypatch.setattr(layout, "CALL_VALUES", 3 * 64 * 128)
+    assert layout.choose_layout(len(NOISY), 1, 128, Halving().context(False)).rows == 3
+    assert agreement_db(NOISY / 2, jaxhmm.denoise(NOISY, 16000, method=Halving())) > 100
 
 
 def test_an_accelerator_gets_an_hour_as_views_of_the_callers_array():
@@ -86,7 +105,7 @@ def test_training_lowers_for_accelerators(algorithm, density, monkeypatch):
 def test_a_long_chain_and_batched_blocks_lower_for_accelerators():
     chain = np.full(40, 0.025), np.full((40, 40), 0.025), np.zeros((70_000, 40))
     assert_lowers_for_accelerators(lambda *chain: (jaxhmm.markov.smooth(*chain), jaxhmm.markov.viterbi(*chain)), *chain)
-    plan = Plan(jaxhmm.load("logmax-16k"), None, jaxhmm.LogMax(), None, 20.0)
+    plan = Plan(random_logmax(((2, 3),)), None, jaxhmm.LogMax(), None, 20.0)
     samples = running.Samples(tuple(np.ones((4, 9000, 2))), np.ones(4), None)
     assert_lowers_for_accelerators(partial(running.enhance_blocks, rate=48000), samples, plan)
 

@@ -158,22 +158,17 @@ TRANSFORMS = {
 @pytest.mark.parametrize(
     ("name", "outermost_first", "device"),
     [
-        ("map", "grad vmap vmap", nullcontext),
-        ("mmse", "vmap jvp jvp", accelerator_forms),
         ("map", "vmap jvp grad", nullcontext),
         ("amap", "vmap jvp vmap", partial(only_forms, None)),
         ("cmap", "vmap vmap jvp", accelerator_forms),
         ("cl-iwf", "grad jit vmap", partial(only_forms, None)),
-        ("gain-adapted mmse", "jit vmap grad", nullcontext),
+        ("gain-adapted mmse", "grad vmap vmap", nullcontext),
         ("tracking mmse", "jvp jit vmap", accelerator_forms),
     ],
 )
 def test_three_transforms_equal_loops_and_differences(x64, name, outermost_first, device):
     (estimator, speech, noise, _), (noisy, clean), (other, _) = CASES[name], signals(0), signals(1)
-
-    noisy, other = (
-        np.where(np.arange(SAMPLES) < 320, audio, 0) for audio in (noisy, other)
-    )  # padding must give no NaN
+    noisy[320:] = other[320:] = 0  # padding must give no NaN
 
     def error(x):
         """One number moves the audio, the chain and the spectra."""

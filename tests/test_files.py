@@ -143,7 +143,7 @@ def test_refusals_name_their_cause_and_leave_nothing():
 @pytest.mark.parametrize("subtype", ["FLOAT", "PCM_16"])
 def test_a_model_with_absurd_values_writes_no_nan(subtype, monkeypatch):
     model = jax.tree.map(lambda leaf: np.full(leaf.shape, np.inf, leaf.dtype), jaxhmm.load("logmax-16k"))
-    monkeypatch.setattr("jaxhmm.cli.denoising_run.open_model", lambda name: model)
+    monkeypatch.setattr("jaxhmm.cli.denoising_run.open_speech", lambda name: model)
     result = run("denoise", put("in.wav", subtype=subtype), "-o", "out.wav", "--model", "absurd")
     assert_refused(result, "NaN")
     assert names(Path()) == ["in.wav"]

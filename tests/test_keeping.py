@@ -19,12 +19,6 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.fixture
-def hop_by_hop(monkeypatch):
-    """A short stream at a new rate or channel count then compiles one program, not two."""
-    monkeypatch.setattr("jaxhmm.denoising.stream.HOPS_AT_ONCE", 1)
-
-
 def tune(rng):
     """Eight seconds of plucked chords."""
     time, steps = np.arange(8000) / 16000, rng.choice([0, 2, 4, 5, 7, 9], 16)

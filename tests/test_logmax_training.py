@@ -20,8 +20,8 @@ RECIPE = jaxhmm.LogMaxRecipe(((1, 4),), steps=40, causal_steps=0, clips=2, clip_
 
 def test_mixtures_are_seeded_finite_and_varied():
     recordings = wanted.Recordings(SPEECH, [np.ones(50), np.zeros(9)], [np.zeros(3)], [SPEECH[0][:700]])
-    pool, again = (make_pool([0], recordings, 64 * 256, 100) for _ in range(2))
-    jax.tree.map(np.testing.assert_array_equal, pool, again)
+    pool, again = (make_pool([0], recordings, 64 * 256, count) for count in (100, 20))
+    jax.tree.map(lambda whole, few: np.testing.assert_array_equal(whole[:20], few), pool, again)
     draw = jax.jit(lambda pool: jax.lax.map(lambda key: mix(key, pool), jax.random.split(jax.random.key(0), 300)))
     assert all(np.isfinite(leaf).all() for leaf in draw(pool))
     mixtures = jax.device_get(draw(make_pool([0], wanted.Recordings(SPEECH), 64 * 256, 100)))
@@ -52,6 +52,14 @@ def test_pitch_labels_are_those_of_a_known_tone_and_of_noise():
     voiced, unvoiced = (label(x, np.full(17, 99.0))[1:-1] for x in (tone, np.random.default_rng(0).normal(size=4096)))
     assert np.allclose(PITCHES[np.flatnonzero(voiced.any(0))], 150, rtol=0.04)
     assert np.flatnonzero(unvoiced.any(0)).tolist() == [len(PITCHES)]
+
+
+def test_the_penalties_count_only_erased_sound_and_noise_in_pauses():
+    clean, noise = np.repeat([1e4, 0], loss.QUARTER), np.ones(2 * loss.QUARTER)
+    estimates = clean + 1e-4 * noise, clean / 10, clean + noise / 10
+    erasure, pause = jax.jit(loss.erasure_loss), jax.jit(loss.pause_loss)
+    assert [erasure(clean, each, noise) > 0 for each in estimates] == [False, True, False]
+    assert [pause(clean, each, noise) > 0 for each in estimates] == [False, False, True]
 
 
 def test_refinement_learns_and_resumes_from_a_checkpoint_to_the_same_model(tmp_path, monkeypatch):

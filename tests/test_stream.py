@@ -18,7 +18,9 @@ def streamed(audio, rate, cuts, **options):
 
 
 @pytest.mark.parametrize(("rate", "shape"), [(16000, ()), (44100, (2,))])
-def test_chunking_does_not_matter_and_the_result_is_the_causal_estimators(rate, shape):
+def test_chunking_does_not_matter_and_the_result_is_the_causal_estimators(rate, shape, request):
+    if shape:
+        request.getfixturevalue("hop_by_hop")
     clean, noisy, _ = noisy_clip(rate)
     audio = np.multiply.outer(noisy, np.ones(shape, np.float32))
     whole = streamed(audio, rate, [])
@@ -77,7 +79,7 @@ def test_lists_empty_chunks_and_a_change_of_type():
     np.testing.assert_array_equal(np.concatenate([*pieces, live.flush()]), expected)
 
 
-def test_a_sound_card_gets_as_many_samples_as_it_gives_and_never_waits_for_a_compilation():
+def test_a_sound_card_gets_as_many_samples_as_it_gives_and_never_waits_for_a_compilation(monkeypatch):
     stereo, live = np.multiply.outer(noisy_clip(44100)[1][:40_000], np.float32([1, 0.5])), jaxhmm.Stream(44100)
     live.prepare(channels=2)
     chunks = np.split(stereo, [1, 441, 441, 900, 30_000])
@@ -89,6 +91,7 @@ def test_a_sound_card_gets_as_many_samples_as_it_gives_and_never_waits_for_a_com
         live.push(stereo)
     silence, late = np.split(np.concatenate([*pieces, live.flush()]), [live.delay])
     assert not silence.any()
+    monkeypatch.setattr("jaxhmm.denoising.stream.HOPS_AT_ONCE", 1)  # spares a compilation
     assert agreement_db(streamed(stereo, 44100, []), late) > 80
 
 

@@ -39,7 +39,7 @@ def test_the_command_passes_on_a_users_model_and_audio(tmp_path):
 
 
 def test_gain_adapted_map_passes():
-    assert all(check.passed for check in jaxhmm.verify("ar-16k", groups="frequency-domain"))
+    assert all(check.passed for check in jaxhmm.verify(replace(MODEL, gain_normalised=True), groups="frequency-domain"))
 
 
 def test_a_failure_is_the_exit_code(monkeypatch, tmp_path):

@@ -1,4 +1,4 @@
-"""What refinement minimises: errors in the spectrum, erased sound, and a wrong pitch. It imitates no quality score."""
+"""What refinement minimises: spectral error, erased sound, noisy pauses, a wrong pitch. It imitates no score."""
 
 from dataclasses import replace
 
@@ -22,6 +22,7 @@ FLOOR = 0.005  # noise is to be lowered by 46 dB, well past the default limit, a
 QUARTER = 16  # frames in a quarter of a second
 FAINT = 0.012  # 19 dB under the clip's power
 ALLOWED_LOSS = 0.35  # 1.5 dB
+ALLOWED_NOISE, PAUSE_WEIGHT = 3e-4, 0.5  # 35 dB down, which is the default limit
 
 LAGS = np.arange(int(FRAMING.rate / PITCHES[-1]) - 1, int(FRAMING.rate / PITCHES[0]) + 2)
 VOICED, UNVOICED = 0.75, 0.5  # the normalised autocorrelations above and below which a frame is surely so
@@ -48,13 +49,22 @@ def spectral_loss(
     return jnp.log(relative(compressed, clean_magnitude**2, 0.2) + tolerance) + 0.15 * jnp.log(plain + tolerance / 4)
 
 
+def _by_quarter(*energies: PerFrame) -> list[Float[Array, " quarter"]]:
+    return [energy[: len(energy) // QUARTER * QUARTER].reshape(-1, QUARTER).mean(1) for energy in energies]
+
+
 def erasure_loss(clean: PerFrame, estimate: PerFrame, noise: PerFrame) -> Float[Array, ""]:
     """Penalise each quarter second that loses energy, given that of each frame, unless it was faint or buried."""
-    clean, estimate, noise = (
-        energy[: len(energy) // QUARTER * QUARTER].reshape(-1, QUARTER).mean(1) for energy in (clean, estimate, noise)
-    )
+    clean, estimate, noise = _by_quarter(clean, estimate, noise)
     slack = FAINT * FRAMING.length + noise
     return jnp.log1p(jnp.maximum(jnp.log((clean + slack) / (estimate + slack)) - ALLOWED_LOSS, 0)).mean()
+
+
+def pause_loss(clean: PerFrame, estimate: PerFrame, noise: PerFrame) -> Float[Array, ""]:
+    """Penalise noise that is left in each silent quarter second, which is too faint for `spectral_loss` to mind."""
+    clean, estimate, noise = _by_quarter(clean, estimate, noise)
+    allowed = ALLOWED_NOISE * noise
+    return ((clean < allowed) * jnp.log1p(jnp.log(jnp.maximum(estimate / (clean + allowed + 1e-9), 1)))).mean()
 
 
 def pitch_labels(clean: Float[Array, " samples"], snr: PerFrame) -> Float[Array, "time pitch"]:
@@ -87,4 +97,6 @@ def clip_loss(tuning: Tuning, mixture: Mixture, causal: bool, keeping: float) ->
     pitch_loss = -(jnp.log((labels * found.pitch_posteriors).sum(1) + 1e-3) * (mixture.weights > 0)).mean()
     target = clean + FLOOR * (noisy - clean)
     error = spectral_loss(target, estimate, mixture.tolerance)
+    if causal:  # it cannot see that a sound has ended, and would keep the filter open for a second after each
+        error += PAUSE_WEIGHT * pause_loss(*energies)
     return error + keeping * mixture.worth * erasure_loss(*energies) + PITCH_WEIGHT * pitch_loss
