@@ -28,7 +28,7 @@ devices._chosen = jax.make_user_context("cpu")
 MOST_MAPPINGS = 40_000  # Linux allows a process 65,530, and each compiled program holds many
 
 # The workers start on the two halves of the list, so tests that share compiled programs should stand together.
-WITH_DENOISER = ("denoise", "keeping", "stream", "files", "pipes", "writing", "report", "plot", "commands", "quality")
+WITH_DENOISER = "denoise keeping stream files pipes writing report plot commands quality package docs".split()  # noqa: SIM905
 
 _optimised = jax.make_user_context(False)  # part of `jit`'s cache key, so the two levels share no code
 

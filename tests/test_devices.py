@@ -105,12 +105,13 @@ def test_training_lowers_for_accelerators(algorithm, density, monkeypatch):
 def test_a_long_chain_and_batched_blocks_lower_for_accelerators():
     chain = np.full(40, 0.025), np.full((40, 40), 0.025), np.zeros((70_000, 40))
     assert_lowers_for_accelerators(lambda *chain: (jaxhmm.markov.smooth(*chain), jaxhmm.markov.viterbi(*chain)), *chain)
-    plan = Plan(random_logmax(((2, 3),)), None, jaxhmm.LogMax(), None, 20.0)
+    plan = Plan(random_logmax(), None, jaxhmm.LogMax(), None, 20.0)
     samples = running.Samples(tuple(np.ones((4, 9000, 2))), np.ones(4), None)
     assert_lowers_for_accelerators(partial(running.enhance_blocks, rate=48000), samples, plan)
 
 
 OPTIONS = ["--recipe", "ar-16k", "--states", "3", "--mixtures", "2", "--order", "6", "--codewords", "4"]
+OPTIONS += ["--stages", "vq,baum"]
 
 
 @pytest.fixture

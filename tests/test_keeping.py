@@ -1,5 +1,7 @@
 """The default must not erase what a user wants. These are the benchmarks' measures, on bundled and synthetic sound."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from helpers import agreement_db, noisy_clip
@@ -94,15 +96,16 @@ def test_an_offset_costs_nothing_and_noise_after_a_mute_is_noise(system, rng):
 
 def test_the_result_shows_the_noise_the_states_and_the_pitch(rng):
     (_, noisy, noise), model = noisy_clip(), jaxhmm.load("logmax-16k")
-    result = jaxhmm.enhance(noisy, model)
+    enhance = partial(jaxhmm.enhance, speech=model, rate=16000, max_attenuation=35.0)  # as `--plot` has compiled it
+    result = enhance(noisy[:, None])
     np.testing.assert_allclose(result.posteriors.sum(1), 1, atol=1e-4)
     assert abs(10 * np.log10(np.median(result.noise_track) / noise.var())) < 4
     voiced = np.asarray(result.pitch_posteriors)[:, :-1]
     assert 70 < np.median(PITCHES[voiced.argmax(1)][voiced.sum(1) > 0.5]) < 130  # the reader's voice is low
 
     hiss = 0.01 * rng.standard_normal(len(noisy), np.float32)
-    assert jaxhmm.enhance(hiss, model).pitch_posteriors[:, -1].mean() > 0.9
+    assert enhance(hiss[:, None]).pitch_posteriors[:, -1].mean() > 0.9
     time = np.arange(len(noisy), dtype=np.float32) / 16000
     tone = (abs(time - 1.5) < 0.5) * sum(np.sin(2 * np.pi * 200 * k * time) / k for k in range(1, 12))
-    during = jaxhmm.enhance(hiss + tone / 10, model).pitch_posteriors[70:115, :-1]
+    during = enhance((hiss + tone / 10)[:, None]).pitch_posteriors[70:115, :-1]
     assert during[:, abs(PITCHES / 200 - 1) < 0.04].sum(1).mean() > 0.8

@@ -87,9 +87,10 @@ TRUTH = jaxhmm.ARHMM(
 
 def test_nuts_recovers_known_parameters_inside_its_intervals():
     mcmc = MCMC(NUTS(ppl.parameter_model, max_tree_depth=6), num_warmup=250, num_samples=400, progress_bar=False)
-    mcmc.run(jax.random.key(0), emit(TRUTH, 300), 2, 2)
+    frames = emit(TRUTH, 300)
+    draws = jax.jit(lambda key: mcmc.run(key, frames, 2, 2) or mcmc.get_samples())(jax.random.key(0))
     for name, widest in (("transitions", 0.3), ("coefficients", 0.2), ("variances", 0.6)):
-        low, high = np.quantile(mcmc.get_samples()[name], [0.005, 0.995], axis=0)
+        low, high = np.quantile(draws[name], [0.005, 0.995], axis=0)
         truth = getattr(TRUTH, name).reshape(low.shape)
         assert ((low <= truth) & (truth <= high) & (high - low < widest)).all(), name
 

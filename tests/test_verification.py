@@ -9,26 +9,16 @@ import pytest
 from helpers import random_logmax, random_model, run
 
 import jaxhmm
-from jaxhmm import markov
 from jaxhmm.estimators import map as map_module
 from jaxhmm.estimators import time_domain
-from jaxhmm.models import density
-from jaxhmm.verification import monotonicity
+from jaxhmm.verification import agreement, monotonicity
 
 # Close spectra keep the posteriors soft, and the zero makes the chain take its logarithmic form.
 MODEL = replace(random_model(0, reach=0.3), transitions=np.array([[0.8, 0.2, 0], [0.1, 0.5, 0.4], [0.3, 0.1, 0.6]]))
-FAULT = jax.make_user_context()
 
 
 def failures(*groups):
     return [check.name for check in jaxhmm.verify(MODEL, groups=groups) if not check.passed]
-
-
-@pytest.fixture
-def plant(monkeypatch, request):
-    """Patch a function. The test's name is part of `jit`'s cache key, so no other test shares a trace with it."""
-    with FAULT(request.node.name):
-        yield monkeypatch.setattr
 
 
 def test_the_command_passes_on_a_users_model_and_audio(tmp_path):
@@ -50,21 +40,24 @@ def test_a_failure_is_the_exit_code(monkeypatch, tmp_path):
     assert "FAIL" in result.out
 
 
-def test_a_transposed_transition_matrix_is_caught(plant):
-    make_chain = markov.statistics.make_chain
-    plant(
-        markov.statistics, "make_chain", lambda initial, transitions, *rest: make_chain(initial, transitions.T, *rest)
-    )
+def test_a_transposed_transition_matrix_is_caught(monkeypatch):
+    def faulty(model, batch, **options):
+        return jaxhmm.em_step(replace(model, transitions=model.transitions.T), batch, **options)
+
+    monkeypatch.setattr(monotonicity, "em_step", faulty)
     assert "Baum, covariance method: reports the likelihood" in failures("baum")
 
 
-def test_a_dropped_log_determinant_is_caught(plant):
-    scores = density.frame_scores
-    plant(density, "frame_scores", lambda model, *rest: scores(model, *rest) + 16 * jnp.log(model.variances))
+def test_a_dropped_log_determinant_is_caught(monkeypatch):
+    def faulty(model, *rest):
+        """These weights cancel the term -K/2 log(variance) of every score."""
+        return jaxhmm.log_likelihood(replace(model, weights=model.weights * model.variances**16), *rest)
+
+    monkeypatch.setattr(agreement, "log_likelihood", faulty)
     assert {"likelihood, exact density", "gradient in the variances"} <= set(failures("inference"))
 
 
-def test_an_arithmetic_mean_in_eq_33_is_caught(plant):
+def test_an_arithmetic_mean_in_eq_33_is_caught(monkeypatch, request):
     solve = time_domain._solve_frame
 
     def in_time(precisions, noise_precision, weights, noisy):
@@ -76,8 +69,10 @@ def test_an_arithmetic_mean_in_eq_33_is_caught(plant):
         wiener = 1 / (1 + problem.noise_psd * problem.speech.precisions)
         return following._replace(filters=jnp.einsum("tml,mlf->tf", following.weights, wiener)), objective
 
-    plant(time_domain, "_solve_frame", in_time)
-    plant(monotonicity, "reestimate", in_frequency)
+    time_domain.reestimate_frames.clear_cache()
+    request.addfinalizer(time_domain.reestimate_frames.clear_cache)
+    monkeypatch.setattr(time_domain, "_solve_frame", in_time)
+    monkeypatch.setattr(monotonicity, "reestimate", in_frequency)
     assert set(failures("time-domain", "frequency-domain")) >= {
         "time-domain MAP: each step maximises eq. 32",
         "time-domain MAP: ends where the gradient is zero",

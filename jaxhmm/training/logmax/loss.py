@@ -22,7 +22,7 @@ FLOOR = 0.005  # noise is to be lowered by 46 dB, well past the default limit, a
 QUARTER = 16  # frames in a quarter of a second
 FAINT = 0.012  # 19 dB under the clip's power
 ALLOWED_LOSS = 0.35  # 1.5 dB
-ALLOWED_NOISE, PAUSE_WEIGHT = 3e-4, 0.5  # 35 dB down, which is the default limit
+ALLOWED_NOISE, PAUSE_WEIGHT = 3e-4, 0.12  # 35 dB down, which is the default limit
 
 LAGS = np.arange(int(FRAMING.rate / PITCHES[-1]) - 1, int(FRAMING.rate / PITCHES[0]) + 2)
 VOICED, UNVOICED = 0.75, 0.5  # the normalised autocorrelations above and below which a frame is surely so

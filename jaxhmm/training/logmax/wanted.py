@@ -12,12 +12,13 @@ from jaxhmm.models.logmax import FRAMING
 from jaxhmm.training.logmax import music
 from jaxhmm.training.logmax.sounds import RATE, Sound, decibels, faded, pick, reverberant, unit, varied
 
-KINDS = {"speech": 0.785, "singing": 0.075, "music": 0.085, "room": 0.03, "step": 0.025}
+KINDS = {"speech": 0.765, "singing": 0.075, "music": 0.085, "room": 0.03, "step": 0.045}
 SNR_DB = {"speech": (-3, 22), "singing": (12, 42), "music": (18, 42), "room": (12, 42), "step": (8, 40)}
 # The relative error under which a clip stops pulling on the model. Sounds other than speech come with little noise, so
 # without more room they would take most of the gradient, for errors that nobody hears.
 SPEECH_TOLERANCE, OTHER_TOLERANCE = 0.004, 0.015
-SINGING_WORTH = 3  # a held note is so like a hum that erasing one must cost more
+# A held note is so like a hum, and a quiet talker so like the pause after a loud one, that erasing them must cost more.
+FRAGILE_WORTH = 3
 # How often each thing happens to a clip.
 LIGHT_NOISE, SMALL_ROOM, PAUSE, NEW_TALKER, SYNTHETIC = 0.06, 0.12, 0.35, 0.3, 0.55
 
@@ -115,7 +116,7 @@ def wanted(rng: Generator, recordings: Recordings, size: int) -> Wanted:
     loudest = np.lib.stride_tricks.sliding_window_view(hops, 6).max(1)[: num_frames(size, FRAMING)]
     snr_db = (22, 45) if rng.random() < LIGHT_NOISE else SNR_DB[kind]
     tolerance = SPEECH_TOLERANCE if kind == "speech" else OTHER_TOLERANCE
-    worth = SINGING_WORTH if kind == "singing" else 1
+    worth = FRAGILE_WORTH if kind in ("singing", "step") else 1
     return Wanted(
         unit(sound) * gains, 1 / loudest, *(np.array(each, np.float32) for each in (snr_db, tolerance, worth))
     )
