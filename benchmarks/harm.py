@@ -20,6 +20,8 @@ def changes(denoise, clean, noisy, rate, other, other_noise):
     usual = denoise(noisy, rate)
     reference = pesq(clean, usual, rate)
     loudest = np.argmax(abs(clean[: len(clean) // 3]))
+    half = len(clean) // 2
+    first = [denoise(noisy[:half], rate, noise=noise) for noise in ((noisy - clean)[half:], None)]
     narrow = [soxr.resample(audio, rate, 8000) for audio in (clean, noisy)]
     padded = [soxr.resample(audio, 8000, rate) for audio in narrow]
     joined, late = denoise(np.concatenate([other, noisy]), rate)[len(other) :], slice(SETTLE_SECONDS * rate, None)
@@ -29,6 +31,8 @@ def changes(denoise, clean, noisy, rate, other, other_noise):
         "After 1 s of digital silence: PESQ": pesq(clean, denoise(np.pad(noisy, (rate, 0)), rate)[rate:], rate)
         - reference,
         "Given a sample of the noise: PESQ": pesq(clean, denoise(noisy, rate, noise=noisy - clean), rate) - reference,
+        "The first half, given the noise of the second: PESQ": pesq(clean[:half], first[0], rate)
+        - pesq(clean[:half], first[1], rate),
         "Given a sample of another noise: PESQ": pesq(clean, denoise(noisy, rate, noise=other_noise), rate) - reference,
         "Starting mid-word: PESQ": pesq(clean[loudest:], denoise(noisy[loudest:], rate), rate)
         - pesq(clean[loudest:], usual[loudest:], rate),

@@ -92,7 +92,7 @@ def measures(system, sentences, full_band):
                 top_error(system, rng, speech, only_above, snr_db) for speech in full_band
             ]
             for snr_db in (5, 15)
-            for noise, only_above in (("white noise", False), ("only its part above 9 kHz", True))
+            for noise, only_above in (("white noise", False), ("hiss above 9 kHz", True))
         },
         "Clean speech above 8.5 kHz: its change of level": list(map(partial(top_level, system), full_band)),
         "The SNR lost to a DC offset": [offset(system, rng, speech) for speech in sentences],

@@ -1,4 +1,7 @@
-"""The choice between a form of a computation that is tuned for a CPU and the form for every other device."""
+"""The choice between a form of a computation that is tuned for a CPU and the form for every other device.
+
+A tuned form stands beside the plain formula that it replaces, and every such pair goes through `by_device`.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

@@ -10,7 +10,7 @@ from helpers import noisy_clip
 
 import jaxhmm
 from jaxhmm.io.checkpoints import Checkpoint
-from jaxhmm.models.logmax import PITCHES
+from jaxhmm.models.logmax import PITCHES, untrained
 from jaxhmm.training.logmax import descent, loss, refine, wanted
 from jaxhmm.training.logmax.mixtures import make_pool, mix
 
@@ -60,6 +60,12 @@ def test_the_penalties_count_only_erased_sound_and_noise_in_pauses():
     erasure, pause = jax.jit(loss.erasure_loss), jax.jit(loss.pause_loss)
     assert [erasure(clean, each, noise) > 0 for each in estimates] == [False, True, False]
     assert [pause(clean, each, noise) > 0 for each in estimates] == [False, False, True]
+
+
+def test_the_causal_loss_has_a_gradient_for_every_parameter():
+    tuning, pool = untrained(((1, 2),)), make_pool([0], wanted.Recordings(SPEECH), 64 * 256, 2)
+    _, gradient = descent._clip_gradient.eval_shape(tuning, pool, jax.random.key(0), causal=True, keeping=1.0)
+    assert jax.tree.map(lambda leaf: leaf.shape, gradient) == jax.tree.map(np.shape, tuning)
 
 
 def test_refinement_learns_and_resumes_from_a_checkpoint_to_the_same_model(tmp_path, monkeypatch):

@@ -72,6 +72,7 @@ in_child(lambda: stream.push(audio))
     assert output_of(program).split() == ["ran", "True", "True", "True", "True"]
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

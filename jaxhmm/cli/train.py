@@ -94,12 +94,17 @@ def train(
         "seed": seed,
     }  # fmt: skip
     settings, share = _adjusted(recipe, changes), parse_share(part)
-    if noise and not isinstance(settings, LogMaxRecipe):
+    if isinstance(settings, LogMaxRecipe):
+        if share.processes > 1:
+            raise ValueError("--part applies to the AR recipes; logmax-16k trains in one process")
+        os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
+        keep_heap()
+    elif noise:
         raise ValueError("--noise applies to the recipe logmax-16k; a noise model is `train NOISE --recipe noise-16k`")
-    if share.processes > 1 and isinstance(settings, LogMaxRecipe):
-        raise ValueError("--part applies to the AR recipes; logmax-16k trains in one process")
-    if (singing or music) and not isinstance(settings, LogMaxRecipe):
+    elif singing or music:
         raise ValueError("--singing and --music apply to the recipe logmax-16k")
+    else:
+        share_one_heap()
     check_free(output, overwrite)
     if plot:
         from jaxhmm.cli import figures
@@ -107,11 +112,6 @@ def train(
         figures.check_image(plot, overwrite)
 
     extras = {"noise": noise or [], "singing": singing or [], "music": music or []}
-    if isinstance(settings, LogMaxRecipe):
-        os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
-        keep_heap()
-    else:
-        share_one_heap()
     with joined(coordinator, share):
         model, history = run_training(inputs, extras, output, settings, start, share)
     if plot and share.rank == 0:

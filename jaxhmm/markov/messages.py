@@ -10,12 +10,13 @@ from jaxtyping import Array, Bool, Float
 from jaxhmm.devices import by_device
 from jaxhmm.markov import chunks, lanes
 from jaxhmm.markov.batches import in_every_row, told_its_rows
-from jaxhmm.markov.semirings import LONE_SUMS, SUMS, Semiring
+from jaxhmm.markov.semirings import LOG_SUMS, LONE_SUMS, SUMS, Semiring
 from jaxhmm.markov.steps import Frame, Matrix, step, turned
 from jaxhmm.short_axes import PRODUCT_TERMS
 
 FEW_ROWS = 16  # in a batch; more repay a call to the matrix library at each step
 OVERLAPPING_STATES = 4  # so few leave a core waiting on each result, and the other direction can use that time
+BUSY_STATES = 8  # in logarithms so many fill a core's vectors, so lanes gain little even if the chain forgets
 
 Messages = list[Float[Array, "time state"]]
 
@@ -49,7 +50,8 @@ def _on_cpu(ring: Semiring, both: bool, rows: int, shared: Matrix | None, frames
         ring = LONE_SUMS
     if few and rows * states <= OVERLAPPING_STATES:
         return chunks.side_by_side(ring, both, shared, frames)
-    return _in_turn(lanes.scan, ring, both, shared, frames)
+    scan = lanes.plain_scan if ring == LOG_SUMS and states >= BUSY_STATES else lanes.scan
+    return _in_turn(scan, ring, both, shared, frames)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
