@@ -1,6 +1,6 @@
 """The choice between a form of a computation that is tuned for a CPU and the form for every other device.
 
-A tuned form stands beside the plain formula that it replaces, and every such pair goes through `by_device`.
+A tuned form stands beside the plain formula that it replaces, and `by_device` chooses between them.
 """
 
 from collections.abc import Callable

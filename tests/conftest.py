@@ -27,14 +27,18 @@ keep_heap()
 devices._chosen = jax.make_user_context("cpu")
 MOST_MAPPINGS = 40_000  # Linux allows a process 65,530, and each compiled program holds many
 
-# The workers start on the two halves of the list, so tests that share compiled programs should stand together.
-WITH_DENOISER = "denoise keeping stream files pipes writing report plot commands quality package docs".split()  # noqa: SIM905
+# Each worker starts on half of the list. These modules make about half, in number and in time, and most of them share
+# the compiled denoiser.
+FIRST_HALF = {
+    "blocks", "commands", "denoise", "density", "devices", "docs", "files", "keeping", "metrics", "model_files",
+    "package", "pipes", "plot", "quality", "report", "stream", "verification", "writing",
+}  # fmt: skip
 
 _optimised = jax.make_user_context(False)  # part of `jit`'s cache key, so the two levels share no code
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in WITH_DENOISER)
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in FIRST_HALF)
 
 
 def _configure(name, value):
