@@ -11,8 +11,8 @@ def num_frames(num_samples: int, framing: Framing) -> int:
     return -(-num_samples // framing.hop) + 1
 
 
-def _pad(values: Float[Array, "*channel _ _"], time: tuple[int, int], samples: tuple[int, int] = (0, 0)) -> Array:
-    return jnp.pad(values, [(0, 0)] * (values.ndim - 2) + [time, samples])
+def _pad(values: Float[Array, "*channel _ _"], time: tuple[int, int]) -> Array:
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 2) + [time, (0, 0)])
 
 
 def overlapped_frames(
