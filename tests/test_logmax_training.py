@@ -70,8 +70,21 @@ def test_the_causal_loss_has_a_gradient_for_every_parameter():
     assert jax.tree.map(lambda leaf: leaf.shape, gradient) == jax.tree.map(np.shape, tuning)
 
 
+def test_one_round_in_three_has_whole_clips():
+    seeds = [[0, 0, first] for first in range(0, 400, 100)]
+    pools = refine._pools(wanted.Recordings(SPEECH), replace(RECIPE, pool=1), seeds)
+    assert [pool.wanted.sound.shape[1] // 256 for pool in pools] == [64, 32, 32, 64]
+
+
+@pytest.mark.parametrize(("slope", "expected"), [(0.01, [0.03, 0.04]), (1e3, [0.18, 0.24]), (np.nan, [0, 0])])
+def test_no_clip_rules_a_step(monkeypatch, slope, expected):
+    monkeypatch.setattr(descent, "clip_loss", lambda tuning, slope, *_: slope * (3 * tuning[0] + 4 * tuning[1]))
+    np.testing.assert_allclose(descent._gradient.__wrapped__((0.0, 0.0), slope, False, 1.0)[1], expected, rtol=1e-6)
+
+
 def test_refinement_learns_and_resumes_from_a_checkpoint_to_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setattr(refine, "ROUND", 20)
+    monkeypatch.setattr(refine, "WHOLE_EVERY", 1)  # one length to compile
     history, checkpoint, (clean, noisy, _) = [], Checkpoint(tmp_path / "run", "this"), noisy_clip()
     first = jaxhmm.train_logmax(SPEECH, [], replace(RECIPE, steps=0))
     model = jaxhmm.train_logmax(SPEECH, [], RECIPE, progress=history.append)

@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from jaxhmm.training.recipes import Recipe
 
 RECIPE_NAMES = ("logmax-16k", "ar-8k", "ar-16k", "noise-8k", "noise-16k")  # for --help, which must not import JAX
-# Has XLA compile each scan on a CPU as one kernel, which halves a step. No argument of `jit` can say so.
-WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
+# On a CPU, compile each scan as one kernel, which halves a step, and leave the threads to the clips.
+TRAINING_FLAGS = (
+    "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000 "
+    "--xla_disable_hlo_passes=cpu-parallel-task-assigner"
+)
 AR, LOGMAX = "AR recipes: ", "logmax-16k: "
 
 
@@ -102,7 +105,7 @@ def train(
     if isinstance(settings, LogMaxRecipe):
         if share.processes > 1:
             raise ValueError("--part applies to the AR recipes; logmax-16k trains in one process")
-        os.environ["XLA_FLAGS"] = f"{WHOLE_LOOPS} {os.environ.get('XLA_FLAGS', '')}"
+        os.environ["XLA_FLAGS"] = f"{TRAINING_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
         keep_heap()
     elif noise:
         raise ValueError("--noise applies to the recipe logmax-16k; a noise model is `train NOISE --recipe noise-16k`")

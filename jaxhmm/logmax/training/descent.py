@@ -16,9 +16,12 @@ from jaxhmm.logmax.model import Tuning
 from jaxhmm.logmax.training.loss import clip_loss
 from jaxhmm.logmax.training.mixtures import Mixture, Pool, mix
 from jaxhmm.models.leaves import filled_like, named_leaves
+from jaxhmm.numerics import einsum
 
 DENSE = ("cue_scores", "trait_scores", "filter.cues")  # the large matrices
 DENSE_STEP = 0.3  # the RMS of their steps, in learning rates
+# Each clip's gradient is cut to this norm, about their median. A few are 50 times as large, and would rule a step.
+LARGEST_NORM = 0.3
 # XLA would time dozens of GPU kernels for each of hundreds of small products, which takes many minutes.
 NO_TUNING = {"xla_gpu_enable_triton_gemm": False, "xla_gpu_autotune_level": 0}
 AXIS = "clips"
@@ -36,9 +39,7 @@ _MUON = optax.chain(
     ),
     optax.stateless_with_tree_map(lambda step, _: DENSE_STEP * max(step.shape) ** 0.5 * step),
 )
-OPTIMISER = optax.chain(
-    optax.clip_by_global_norm(1.0), optax.partition({"dense": _MUON, "other": optax.scale_by_adam(b2=0.98)}, _kinds)
-)
+OPTIMISER = optax.partition({"dense": _MUON, "other": optax.scale_by_adam(b2=0.98)}, _kinds)
 
 
 @jax.jit
@@ -48,7 +49,10 @@ def _mix(key: Key[Array, ""], pool: Pool) -> Mixture:
 
 @partial(jax.jit, static_argnames="causal")
 def _gradient(tuning: Tuning, mixture: Mixture, causal: bool, keeping: float) -> tuple[Array, Tuning]:
-    return jax.value_and_grad(clip_loss)(tuning, mixture, causal, keeping)
+    loss, gradient = jax.value_and_grad(clip_loss)(tuning, mixture, causal, keeping)
+    norm = optax.tree.norm(gradient)
+    scale = LARGEST_NORM / jnp.maximum(norm, LARGEST_NORM)
+    return loss, jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(norm), scale * leaf, 0), gradient)
 
 
 def _clip_gradient(
@@ -63,7 +67,7 @@ def _clip_gradient(
 def _step(
     tuning: Tuning, state: optax.OptState, gradients: list[Tuning], rate: Array, shares: Tuning
 ) -> tuple[Tuning, optax.OptState]:
-    mean = jax.tree.map(lambda *leaves: jnp.nan_to_num(sum(leaves) / len(leaves), posinf=0, neginf=0), *gradients)
+    mean = jax.tree.map(lambda *leaves: sum(leaves) / len(leaves), *gradients)
     direction, state = OPTIMISER.update(mean, state)
     return jax.tree.map(lambda value, step, share: value - rate * share * step, tuning, direction, shares), state
 
@@ -87,11 +91,8 @@ def _steps_on_devices(
     @partial(jax.shard_map, mesh=mesh, in_specs=(SHARED, SHARED, SPLIT, SPLIT), out_specs=SHARED, check_vma=False)
     def loss_and_gradient(tuning: Tuning, pool: Pool, keys: Array, counted: Array) -> tuple[Array, Tuning]:
         mixtures = lax.optimization_barrier(jax.vmap(mix, (0, None))(keys, pool))
-
-        def loss(tuning: Tuning) -> Array:
-            return (counted * jax.vmap(lambda mixture: clip_loss(tuning, mixture, causal, keeping))(mixtures)).sum()
-
-        return lax.psum(jax.value_and_grad(loss)(tuning), AXIS)
+        each = jax.vmap(lambda mixture: _gradient(tuning, mixture, causal, keeping))(mixtures)
+        return lax.psum(jax.tree.map(lambda leaf: einsum("c,c...->...", counted, leaf), each), AXIS)
 
     def step(carry: tuple[Tuning, optax.OptState], given: tuple[Array, Array]) -> tuple[tuple, Array]:
         loss, gradient = loss_and_gradient(carry[0], pool, given[0][places % clips], counted)

@@ -14,7 +14,7 @@ class LogMaxRecipe:
     Attributes:
         passes: For each pass, its regions of frequency and the states in each.
         steps, causal_steps: Gradient steps for the offline form, and then for the causal one.
-        clips, clip_frames: The mixtures in a step, and their length.
+        clips, clip_frames: The mixtures in a step, and their length. In two rounds of three they are half as long.
         pool: The sounds to keep, and the noises, that are made for every 100 steps to mix from.
         keeping: The weight of the penalty on erased sound.
         baum_clips: Clean clips of 4 s for the first HMMs.
@@ -29,9 +29,9 @@ class LogMaxRecipe:
     """
 
     passes: Passes = ((12, 8), (4, 16), (1, 32))
-    steps: int = 16_000
-    causal_steps: int = 4_000
-    clips: int = 6
+    steps: int = 10_000
+    causal_steps: int = 2_800
+    clips: int = 8
     clip_frames: int = 640
     pool: int = 160
     keeping: float = 1.1

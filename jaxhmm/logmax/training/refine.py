@@ -19,6 +19,8 @@ from jaxhmm.logmax.training.recipe import LogMaxRecipe
 from jaxhmm.logmax.training.sounds import Recordings, Sound
 
 ROUND = 100  # steps that share a pool of sounds and a checkpoint
+# One round in so many has whole clips, which hold long pauses and notes. Half clips teach the rest for half the work.
+WHOLE_EVERY = 3
 FORMS = ("offline", "causal")
 TRAIT_SPREAD = 0.5
 WARM_UP = 0.02  # the share of the steps over which the learning rate rises; then it falls in a straight line
@@ -53,8 +55,12 @@ def _shares(start: LogMaxHMM | None, model: LogMaxHMM, form: str, recipe: LogMax
 
 
 def _pools(recordings: Recordings, recipe: LogMaxRecipe, seeds: list[list[int]]) -> Iterator[Pool]:
-    """Make each round's pool while the round before it runs."""
-    make = partial(make_pool, recordings=recordings, size=recipe.clip_frames * FRAMING.hop, count=recipe.pool)
+    """Make each round's pool while the round before it runs. A seed ends with the round's first step."""
+
+    def make(seed: list[int]) -> Pool:
+        frames = recipe.clip_frames // (1 if seed[-1] // ROUND % WHOLE_EVERY == 0 else 2)
+        return make_pool(seed, recordings, frames * FRAMING.hop, recipe.pool)
+
     with ThreadPoolExecutor(1) as maker:
         coming = maker.submit(make, seeds[0])
         for seed in seeds[1:]:
