@@ -63,6 +63,14 @@ def test_whatever_the_model_does_a_lively_or_tuneful_sound_that_lasts_is_kept(ca
     assert keeping.losses(guarded, trials[case])[0] <= 0.05
 
 
+def test_two_seconds_of_such_a_sound_are_enough(rng, trials):
+    sounds = [SENTENCES[1], keeping.whispered(rng, SENTENCES[2]), trials["Lectures"][0][1], tune(rng)]
+    pause = np.zeros(40_000), np.nan
+    for sound in [keeping.vowel(rng, 2), *(keeping.unit(sound[8000:40_000]) for sound in sounds)]:
+        trial = keeping.in_noise([pause, (sound, sound), pause], keeping.steady_noise(rng, 112_000), snr_db=20)
+        assert keeping.losses(partial(jaxhmm.denoise, model=erasing_model()), [trial])[0] == 0
+
+
 def test_the_guard_of_a_stream_takes_over_within_two_seconds(trials, hop_by_hop):
     late = [(noisy, np.where(np.arange(len(noisy)) < 32_000, np.nan, wanted)) for noisy, wanted in trials["Lectures"]]
     assert keeping.losses(partial(stream, model=erasing_model()), late + trials["Vowels"])[0] <= 0.02
