@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxhmm import Context
+from jaxhmm._runtime import compiling
 from jaxhmm.denoising import blocks as cutting
 from jaxhmm.denoising.blocks import blocks, survey
 from jaxhmm.denoising.layout import Layout, choose_layout
@@ -54,6 +55,11 @@ def test_a_second_of_many_channels_is_hardly_padded():
 def test_under_a_fifth_of_the_work_on_an_hour_is_context():
     layout = choose_layout(3600 * 16000, 1, 256, LOGMAX, staged=True)
     assert layout.count(3600 * 16000) * layout.size < 1.25 * 3600 * 16000
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
+    monkeypatch.setattr(compiling, "BLOCK_OPTIONS", {"xla_cpu_gone": "1", "xla_disable_hlo_passes": "none"})
+    assert compiling.block_options.__wrapped__() == {"xla_disable_hlo_passes": "none"}
 
 
 def test_audio_that_shrinks_between_readings_is_refused():

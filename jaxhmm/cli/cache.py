@@ -23,8 +23,10 @@ import platformdirs
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 import jaxhmm
+from jaxhmm._runtime.compiling import block_options
 from jaxhmm.cli import memory
 from jaxhmm.denoising.running import run_jitted
+from jaxhmm.devices import on_cpu
 from jaxhmm.media.atomic import replacing
 
 MAX_BYTES = 2**28
@@ -126,7 +128,10 @@ def _program(folder: Path, function: Callable, structure: Any, shapes: tuple, se
 
     # A program that came from JAX's cache is saved without its code. A new name keeps that cache out of it.
     flat.__name__ = f"denoiser_{secrets.token_hex(8)}"
-    program = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
+    options = block_options() if on_cpu() else None
+    program = (
+        jax.jit(flat, compiler_options=options).lower(*(jax.ShapeDtypeStruct(*shape) for shape in shapes)).compile()
+    )
     _forget(folder, f"jit_{flat.__name__}")
     with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
         data = pickle.dumps(serialize(program))

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array
@@ -18,6 +18,7 @@ from jaxhmm.limits import DEFAULT_ATTENUATION, Remove, check_attenuation
 from jaxhmm.media.reading import is_audio
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.noise import quietest_frames, whole_frames
+from jaxhmm.pipeline.enhance import check_models
 from jaxhmm.pipeline.kinds import Model
 from jaxhmm.pipeline.methods import Method
 
@@ -51,14 +52,11 @@ def _rescaled(noise: ARHMM, factor: float) -> ARHMM:
 
 def make_plan(source: Source, settings: Settings) -> Plan:
     """Choose the method, and measure whatever it must know of the whole recording."""
-    given = None if isinstance(settings.noise, Source) else settings.noise
+    given: Any = None if isinstance(settings.noise, Source) else settings.noise
     estimator, speech = choose(settings.method, settings.model, given, source.rate, settings.causal, settings.remove)
     limit = check_attenuation(settings.max_attenuation)
     framing, order = speech.framing, min(estimator.noise_order, speech.framing.max_order)
-    if given is not None and (not isinstance(given, ARHMM) or given.gain_normalised):
-        raise ValueError(
-            'that is a speech model, not a noise model; train one with the recipe "noise-16k" or "noise-8k"'
-        )
+    check_models(estimator, speech, given)
 
     noise = None if given is None else _rescaled(given, source.scale)
     if isinstance(sample := settings.noise, Source):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxhmm._runtime.compiling import block_options
 from jaxhmm._runtime.parallel import in_parallel, map_rows
 from jaxhmm.denoising.blocks import Block, Source, blocks
 from jaxhmm.denoising.layout import Layout, choose_layout
@@ -77,13 +78,13 @@ def enhance_blocks(samples: Samples, plan: Plan, rate: int) -> Cleaned:
 
 
 @cache
-def _jitted(function: Callable[..., Any], settings: tuple[str, ...]) -> Callable[..., Any]:
-    return jax.jit(function, static_argnames=settings)
+def _jitted(function: Callable[..., Any], settings: tuple[str, ...], cpu: bool) -> Callable[..., Any]:
+    return jax.jit(function, static_argnames=settings, compiler_options=block_options() if cpu else None)
 
 
 def run_jitted(function: Callable[..., Any], *arrays: Any, **settings: Any) -> Any:
     """The usual `Run`. The command line has one that keeps what it compiled."""
-    return _jitted(function, tuple(settings))(*arrays, **settings)
+    return _jitted(function, tuple(settings), on_cpu())(*arrays, **settings)
 
 
 def _is_staged(plan: Plan) -> bool:

@@ -26,9 +26,9 @@ from jaxhmm.logmax.timeline import Timeline
 from jaxhmm.media.reading import Chunk
 from jaxhmm.models.arhmm import ARHMM
 from jaxhmm.models.noise import require_steady
-from jaxhmm.pipeline.enhance import check_models, limit_attenuation
+from jaxhmm.pipeline.enhance import limit_attenuation
 
-TILE_VALUES = 2**17  # samples times channels
+TILE_VALUES = 532 * 256  # samples times channels; at 16 kHz, a few tiles just cover a block
 
 Run = Callable[..., Any]  # `run(function, *arrays, **settings)` compiles a function, once, and calls it
 Tile = Float[Array, "samples channel"]
@@ -104,7 +104,6 @@ def _gathered(tile_at: Callable[[int], Any], starts: range, frames: int) -> Any:
 def clean_block(run: Run, samples: Chunk, factor: float, plan: Plan, rate: int, own: slice, filled: int) -> Chunk:
     """Return what `enhance` would, but only around the `own` samples. After the first `filled`, all are 0."""
     speech, noise, estimator, _, limit = plan
-    check_models(estimator, speech, noise)
     require_steady(noise, "LogMax")
     assert isinstance(speech, LogMaxHMM)
     assert isinstance(estimator, LogMax)

@@ -1,5 +1,6 @@
 """What the log-max estimator measures of each frame. Levels are natural logs of power: 1 is 4.3 dB."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -27,7 +28,7 @@ class Features(NamedTuple):
     """The measurements that need no parameters."""
 
     bands: Bands  # y, the log of each band's mean power
-    log_power: Bins
+    log_power: LowBins
     ripple: Bins  # r, what the bands leave out of the log power: mostly harmonics
     sounding: PerFrame  # 0 in digital silence
     valid: PerFrame  # 0 there and beside it, where a frame is partly empty
@@ -43,6 +44,11 @@ def average_to_bands(values: Float[Array, "*time some_bin"]) -> Float[Array, "*t
     return matmul(values, to_bands(BANDS, BINS)[: values.shape[-1]])
 
 
+def sum_of_bands(values: Bins) -> PerFrame:
+    """Add up what `average_to_bands` gives."""
+    return matmul(values, to_bands(BANDS, BINS).sum(1, keepdims=True))
+
+
 def low(values: Bins) -> LowBins:
     """The bins in which harmonics can be told apart."""
     return values[:, :PITCH_BINS]
@@ -54,6 +60,8 @@ def measure(timeline: Timeline, power: Bins) -> Features:
     mean = band_power.mean(1, keepdims=True)
     floor, sounding = DYNAMIC_RANGE * mean + SILENCE, (mean > 0).astype(power.dtype)
     valid = sounding * timeline.previous("sounding", sounding) * timeline.following(sounding)
-    bands, log_power = jnp.log(band_power + floor), jnp.log(power + floor)
-    ripple = sounding * jnp.maximum(log_power - spread_to_bins(bands), DEEPEST_RIPPLE)
+    bands, log_power = jnp.log(band_power + floor), jnp.log(low(power) + floor)
+    # With the log taken last, XLA stores the ripple. Otherwise it stores both of its terms.
+    ratio = jnp.where(sounding, (power + floor) * jnp.exp(-spread_to_bins(bands)), 1)
+    ripple = jnp.log(jnp.maximum(ratio, math.exp(DEEPEST_RIPPLE)))
     return Features(bands, log_power, ripple, sounding, valid)

@@ -21,7 +21,7 @@ GROUP, HARMONIC_BANDS = 4, slice(2, 30)  # bands that share a level; those that 
 SLOPE_MEMORIES, LASTING, NOTE = (1, 3), 20, 6  # frames
 STEEPEST = 2  # so that one step in level, as after a mute, is not a lively sound
 
-# In nats. With these votes a lively sound is guarded if it lasts 1.3 s, and a note if it lasts under 1 s.
+# In nats. To pay for both changes of state, a lively sound must last 1.2 s, and a note 0.65 s.
 SWITCH, FOR_LIVELY, FOR_TUNEFUL, IF_KEPT, IF_DULL, IDLE = 20, 0.75, 1.2, 0.33, 0.15, 0.05
 
 
@@ -50,9 +50,9 @@ def tunefulness(timeline: Timeline, power: Bands, valid: PerFrame) -> PerFrame:
     return abs(levels[:, 1:-1] - (levels[:, :-2] + levels[:, 2:]) / 2).mean(1, keepdims=True)
 
 
-def guarded(timeline: Timeline, power: Bands, valid: PerFrame, steady_kept: Bands, model_kept: Bands) -> PerFrame:
-    """Return the probability that each frame is guarded, given the power that each of the two filters keeps."""
-    steady, kept = steady_kept.sum(1, keepdims=True), model_kept.sum(1, keepdims=True)
+def guarded(timeline: Timeline, power: Bands, valid: PerFrame, steady_gains: Bands, kept: PerFrame) -> PerFrame:
+    """Return the probability that each frame is guarded, given the steady filter and the power that the model keeps."""
+    steady = (steady_gains**2 * power).sum(1, keepdims=True)
     clear = valid * _ramp(steady / (power.sum(1, keepdims=True) + SILENCE), CLEAR)
     lost = _ramp(kept / (steady + SILENCE), LOST)
     lively, tuneful = (

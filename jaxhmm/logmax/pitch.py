@@ -40,7 +40,7 @@ def _peak_filter() -> Float[np.ndarray, "pitch_bin pitch_bin"]:
 def track_pitch(timeline: Timeline, chain: PitchChain, features: Features, noise: Bands, noise_ripple: Bins) -> Pitch:
     """Score the peaks that stand above the noise against each pitch's template, and run the chain."""
     floor = spread_to_bins(noise, PITCH_BINS) + low(noise_ripple) + NOISE_MARGIN
-    peaks = matmul(features.valid * jnp.maximum(low(features.log_power) - floor, 0), _peak_filter())
+    peaks = matmul(features.valid * jnp.maximum(features.log_power - floor, 0), _peak_filter())
     scores = matmul(peaks, TEMPLATE_SCALE * chain.templates) + features.valid * chain.bias
     (posteriors,) = timeline.posteriors("pitch", chain.transitions[None], scores[None])
     comb = matmul(posteriors, chain.combs)

@@ -5,7 +5,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxhmm.limits import Remove
-from jaxhmm.logmax.features import Bins, average_to_bands, measure, spread_to_bins
+from jaxhmm.logmax.features import Bins, measure, spread_to_bins, sum_of_bands
 from jaxhmm.logmax.guard import guarded
 from jaxhmm.logmax.inference import Inference, infer
 from jaxhmm.logmax.model import Tuning
@@ -28,6 +28,6 @@ def find_filters(
 
     found, guard = infer(timeline, tuning, features, noise_psd), timeline.within("guard")
     bands, valid = guard.settled("bands", bands), guard.settled("valid", features.valid)
-    kept = average_to_bands(found.filters**2 * guard.settled("power", power))
-    chance = guarded(guard, bands, valid, steady**2 * bands, lax.stop_gradient(kept))
+    kept = sum_of_bands(found.filters**2 * guard.settled("power", power))
+    chance = guarded(guard, bands, valid, steady, lax.stop_gradient(kept))
     return found._replace(filters=jnp.maximum(found.filters, spread_to_bins(chance * steady)))

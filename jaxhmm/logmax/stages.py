@@ -58,12 +58,10 @@ def settled_spectra(timeline: Timeline, spectra: Spectra) -> Spectra:
 
 
 def reach_beyond(timeline: Timeline, heard: Heard, filters: ModelBins) -> Beyond:
-    """Follow the noise above the model's band, and find which channels hold the same sound."""
+    """Follow the noise above the model's band, and find which channels hold the same sound in the settled frames."""
     return Beyond(
         None if heard.top is None else timeline.each_channel("top", top_filter, heard.top, heard.power, filters),
-        None
-        if heard.low is None
-        else relatedness(timeline, settled_spectra(timeline.within("low"), heard.low), filters),
+        None if heard.low is None else relatedness(timeline, heard.low, filters),
     )
 
 
@@ -83,7 +81,8 @@ def infer_channels(
         "channel", lambda own, power: find_filters(own, tuning, power, psd, remove), heard.power
     )
     settled = settled_spectra(timeline.within("noisy"), spectra)
-    return settled, final_gains(settled, found.filters, reach_beyond(timeline, heard, found.filters)), found
+    beyond = reach_beyond(timeline, heard._replace(low=listen(settled, framing).low), found.filters)
+    return settled, final_gains(settled, found.filters, beyond), found
 
 
 def covered_part(noise_psd: Float[Array, " bin"] | None, framing: Framing) -> Float[Array, " bin"] | None:

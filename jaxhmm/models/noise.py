@@ -75,12 +75,12 @@ def quietest_frames(powers: Float[np.ndarray, " time"]) -> Bool[np.ndarray, " ti
 
 def check_noise(noise: ARHMM) -> None:
     """Refuse a model that cannot stand for a recording's noise."""
-    check_shapes(noise)
-    if noise.gain_normalised:
+    if not isinstance(noise, ARHMM) or noise.gain_normalised:
         raise ValueError(
-            "a gain-normalised model has no level, so it cannot be the noise; "
+            "that is a speech model, not a noise model: a gain-normalised model has no level; "
             'use fit_noise, or train a model with the recipe "noise-16k" or "noise-8k"'
         )
+    check_shapes(noise)
 
 
 def require_steady(noise: ARHMM | None, name: str) -> None:

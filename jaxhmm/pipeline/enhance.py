@@ -156,8 +156,7 @@ def _enhance(
 ) -> Enhanced:
     dtype = jnp.result_type(as_float(noisy), *jax.tree.leaves((speech, noise)))
     noisy, clean, speech, noise = jax.tree.map(lambda leaf: leaf.astype(dtype), (noisy, clean, speech, noise))
-    settings = [jnp.zeros_like(leaf, int) for leaf in jax.tree.leaves(estimator)]  # a random key does not add
-    noisy, *_ = alike((noisy, clean, speech, noise, settings, level))
+    noisy, *_ = alike((noisy, clean, speech, noise, estimator, level))
     framing, at_rate = speech.framing, speech.framing.at_rate(rate)
 
     check_layout(noisy.shape)

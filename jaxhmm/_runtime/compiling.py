@@ -1,0 +1,28 @@
+"""What XLA is told when it compiles the work on a block for a CPU. None of it changes a result beyond rounding."""
+
+from functools import cache
+
+import jax
+
+BLOCK_OPTIONS = {
+    # By default XLA orders kernels so that many could run at once, and hands sums to a library that stores their
+    # terms. That doubles the scratch space, to over the 32 MiB past which glibc maps it afresh for every call.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    # Each block has a thread of its own, so splitting a kernel among threads only costs.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+
+
+def _is_known(name: str, value: str) -> bool:
+    try:
+        jax.jit(lambda: (), compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+@cache
+def block_options() -> dict[str, str]:
+    """The options for `jit` that this version of XLA knows. They come and go, and it refuses any other."""
+    return {name: value for name, value in BLOCK_OPTIONS.items() if _is_known(name, value)}
