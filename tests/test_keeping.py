@@ -65,6 +65,7 @@ def test_whatever_the_model_does_a_lively_or_tuneful_sound_that_lasts_is_kept(ca
 
 def test_two_seconds_of_such_a_sound_are_enough(rng, trials):
     sounds = [SENTENCES[1], keeping.whispered(rng, SENTENCES[2]), trials["Lectures"][0][1], tune(rng)]
+    sounds += [np.sin(2 * np.pi * hertz / 16000 * np.arange(40_000)) for hertz in (150, 440, 1000, 2500, 5000)]
     pause = np.zeros(40_000), np.nan
     for sound in [keeping.vowel(rng, 2), *(keeping.unit(sound[8000:40_000]) for sound in sounds)]:
         trial = keeping.in_noise([pause, (sound, sound), pause], keeping.steady_noise(rng, 112_000), snr_db=20)
@@ -86,6 +87,12 @@ def test_the_guard_and_the_steady_filter_still_remove_steady_noise(rng):
 @pytest.mark.parametrize("case", ["Lectures", "Vowels", "Music"])
 def test_removing_only_steady_noise_needs_no_model(case, trials):
     assert keeping.losses(partial(jaxhmm.denoise, model=erasing_model(), remove="steady"), trials[case])[0] <= 0.02
+
+
+def test_removing_only_steady_noise_lowers_no_band_by_more_than_18_db(rng):
+    hiss = rng.normal(size=96_000)
+    before, after = (signal.welch(each)[1] for each in (hiss, jaxhmm.denoise(hiss, 48000, remove="steady")))
+    assert 14 < 10 * np.log10(before / after)[2:].max() < 19
 
 
 def test_the_measure_sees_a_hole(trials):

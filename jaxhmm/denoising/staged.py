@@ -66,8 +66,8 @@ def _filters(tuning: Tuning, power: Bins, noise_psd: Array | None, remove: Remov
     return find_filters(Timeline(), tuning, power, noise_psd, remove).filters
 
 
-def _beyond(heard: stages.Heard, filters: stages.ModelBins) -> stages.Beyond:
-    return stages.reach_beyond(Timeline(), heard, filters)
+def _beyond(heard: stages.Heard, filters: stages.ModelBins, remove: Remove) -> stages.Beyond:
+    return stages.reach_beyond(Timeline(), heard, filters, remove)
 
 
 def _apply(
@@ -133,7 +133,7 @@ def clean_block(run: Run, samples: Chunk, factor: float, plan: Plan, rate: int, 
         filters[channel] = (
             run(_filters, speech.offline, power, psd, remove=estimator.remove) if twin is None else filters[twin]
         )
-    found = filters, jax.tree.map(np.asarray, run(_beyond, heard, filters))
+    found = filters, jax.tree.map(np.asarray, run(_beyond, heard, filters, remove=estimator.remove))
 
     clean = np.zeros_like(samples)
     # One hop more on each side, where a limiter looks.

@@ -15,9 +15,9 @@ from jaxhmm.logmax.timeline import Timeline
 CLEAR = 0.05, 0.2  # the share of a frame's power that is not steady noise
 LOST = 0.7, 0.4  # the share of that which the model keeps
 LIVELY = 0.032, 0.046  # steady noise has 0.02 to 0.035, and speech in a cathedral 0.055
-TUNEFUL = 0.55, 0.8  # machines have up to 0.45, and a held vowel over 1
+TUNEFUL = 0.85, 1.25  # most machines and crowds have under 0.5, and a held note over 1.4
 
-GROUP, HARMONIC_BANDS = 4, slice(2, 30)  # bands that share a level; those that are narrower than a pitch
+GROUP = 4  # bands that share a level
 SLOPE_MEMORIES, LASTING, NOTE = (1, 3), 20, 6  # frames
 STEEPEST = 2  # so that one step in level, as after a mute, is not a lively sound
 
@@ -44,21 +44,21 @@ def liveliness(timeline: Timeline, power: Bands, valid: PerFrame) -> PerFrame:
     return timeline.mean("change", jnp.minimum(change, 2 * LIVELY[1]), valid, LASTING)
 
 
-def tunefulness(timeline: Timeline, power: Bands, valid: PerFrame) -> PerFrame:
-    """How far a narrow band's log power is from that of its two neighbours, which is far where there are harmonics."""
-    levels = timeline.mean("note", jnp.log(power[:, HARMONIC_BANDS] + SILENCE), valid, NOTE, slow=False)
-    return abs(levels[:, 1:-1] - (levels[:, :-2] + levels[:, 2:]) / 2).mean(1, keepdims=True)
+def tunefulness(timeline: Timeline, power: Bands, valid: PerFrame, loudness: Bands) -> PerFrame:
+    """How far a loud band's log power stands above that of its two neighbours, which is far if it holds a partial."""
+    levels = timeline.mean("note", jnp.log(power + SILENCE), valid, NOTE, slow=False)
+    peaks, weights = levels[:, 1:-1] - (levels[:, :-2] + levels[:, 2:]) / 2, loudness[:, 1:-1] + SILENCE
+    return (weights * peaks).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
 
 
 def guarded(timeline: Timeline, power: Bands, valid: PerFrame, steady_gains: Bands, kept: PerFrame) -> PerFrame:
     """Return the probability that each frame is guarded, given the steady filter and the power that the model keeps."""
-    steady = (steady_gains**2 * power).sum(1, keepdims=True)
-    clear = valid * _ramp(steady / (power.sum(1, keepdims=True) + SILENCE), CLEAR)
-    lost = _ramp(kept / (steady + SILENCE), LOST)
-    lively, tuneful = (
-        _ramp(liveliness(timeline, power, valid), LIVELY),
-        _ramp(tunefulness(timeline, power, valid), TUNEFUL),
-    )
+    unsteady = steady_gains**2 * power
+    total = unsteady.sum(1, keepdims=True)
+    clear = valid * _ramp(total / (power.sum(1, keepdims=True) + SILENCE), CLEAR)
+    lost = _ramp(kept / (total + SILENCE), LOST)
+    lively = _ramp(liveliness(timeline, power, valid), LIVELY)
+    tuneful = _ramp(tunefulness(timeline, power, valid, unsteady), TUNEFUL)
     alarm = jnp.maximum(FOR_LIVELY * lively, FOR_TUNEFUL * tuneful) - IF_DULL
     votes = clear * (lost * alarm - (1 - lost) * IF_KEPT) - IDLE
 

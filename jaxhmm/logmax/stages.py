@@ -17,6 +17,7 @@ from jaxhmm.logmax.channels import Gains, Low, Spectra, link_channels, relatedne
 from jaxhmm.logmax.inference import Inference
 from jaxhmm.logmax.model import BINS, FRAMING, PITCH_BINS, Tuning
 from jaxhmm.logmax.removal import find_filters
+from jaxhmm.logmax.steady import DEPTH
 from jaxhmm.logmax.timeline import Timeline
 from jaxhmm.logmax.top import GROUP, top_filter, top_power
 from jaxhmm.numerics import abs_squared
@@ -57,10 +58,11 @@ def settled_spectra(timeline: Timeline, spectra: Spectra) -> Spectra:
     return jax.lax.complex(real, imaginary)
 
 
-def reach_beyond(timeline: Timeline, heard: Heard, filters: ModelBins) -> Beyond:
+def reach_beyond(timeline: Timeline, heard: Heard, filters: ModelBins, remove: Remove) -> Beyond:
     """Follow the noise above the model's band, and find which channels hold the same sound in the settled frames."""
+    top = None if heard.top is None else timeline.each_channel("top", top_filter, heard.top, heard.power, filters)
     return Beyond(
-        None if heard.top is None else timeline.each_channel("top", top_filter, heard.top, heard.power, filters),
+        DEPTH + (1 - DEPTH) * top if top is not None and remove == "steady" else top,
         None if heard.low is None else relatedness(timeline, heard.low, filters),
     )
 
@@ -81,7 +83,7 @@ def infer_channels(
         "channel", lambda own, power: find_filters(own, tuning, power, psd, remove), heard.power
     )
     settled = settled_spectra(timeline.within("noisy"), spectra)
-    beyond = reach_beyond(timeline, heard._replace(low=listen(settled, framing).low), found.filters)
+    beyond = reach_beyond(timeline, heard._replace(low=listen(settled, framing).low), found.filters, remove)
     return settled, final_gains(settled, found.filters, beyond), found
 
 
