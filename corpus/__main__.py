@@ -51,7 +51,7 @@ def sounds(kind: str, paths: list[Path], seconds: float) -> Iterator[Sound]:
     """Read usable files, in a random order, until they last `seconds`."""
     for index in np.random.default_rng(0).permutation(len(paths)):
         sound = read(paths[index], LONGEST[kind])
-        if kind != "rooms" and (len(sound) < RATE // 2 or abs(sound).max() < 1e-3):
+        if len(sound) < (1 if kind == "rooms" else RATE // 2) or np.ptp(sound) < (1e-6 if kind == "rooms" else 1e-3):
             continue
         if kind != "speech" or is_clean(sound):
             sound = trimmed(sound) if kind in ("speech", "singing") else sound

@@ -24,14 +24,15 @@ def as_float(values: ArrayLike) -> Float[Array, "..."]:
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
-def _is_key(leaf: Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def alike(tree: Tree) -> Tree:
     """Inside a `shard_map`, let each array vary over every axis that any does, as a scan's carry must."""
     zero = sum(jnp.zeros_like(leaf, int, shape=()) for leaf in jax.tree.leaves(tree))
-    return jax.tree.map(lambda leaf: leaf if _is_key(leaf) else leaf + jnp.asarray(zero, leaf.dtype), tree)
+
+    def varying(leaf: Array) -> Array:
+        dtype = jax.typeof(leaf).dtype
+        return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else leaf + jnp.asarray(zero, dtype)
+
+    return jax.tree.map(varying, tree)
 
 
 def matmul(left: ArrayLike, right: ArrayLike) -> Float[Array, "..."]:

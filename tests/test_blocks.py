@@ -52,8 +52,9 @@ def test_a_second_of_many_channels_is_hardly_padded():
     assert choose_layout(384_000, 32, 6144, LOGMAX).size < 1.1 * 384_000
 
 
-def test_under_a_fifth_of_the_work_on_an_hour_is_context():
-    layout = choose_layout(3600 * 16000, 1, 256, LOGMAX, staged=True)
+@pytest.mark.parametrize("channels", [1, 8])
+def test_under_a_fifth_of_the_work_on_an_hour_is_context(channels):
+    layout = choose_layout(3600 * 16000, channels, 256, LOGMAX, staged=True)
     assert layout.count(3600 * 16000) * layout.size < 1.25 * 3600 * 16000
 
 

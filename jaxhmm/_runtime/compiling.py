@@ -9,7 +9,7 @@ BLOCK_OPTIONS = {
     # terms. That doubles the scratch space, to over the 32 MiB past which glibc maps it afresh for every call.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_experimental_ynn_fusion_type": "",
-    # Each block has a thread of its own, so splitting a kernel among threads only costs.
+    # Blocks and files already share the cores, and kernels are too short to gain by being split among them.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 

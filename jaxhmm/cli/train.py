@@ -76,7 +76,7 @@ def train(
     rooms: Annotated[
         list[Path] | None, typer.Option(help=LOGMAX + "a file or folder of rooms' impulse responses; may be repeated.")
     ] = None,
-    clips: Annotated[int | None, typer.Option(help=LOGMAX + "mixtures of 10 s in each step.")] = None,
+    clips: Annotated[int | None, typer.Option(help=LOGMAX + "mixtures of 5 or 10 s in each step.")] = None,
     steps: Annotated[int | None, typer.Option(help=LOGMAX + "gradient steps for the offline form.")] = None,
     causal_steps: Annotated[int | None, typer.Option(help=LOGMAX + "gradient steps for the causal form.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help=LOGMAX + "the peak; --start takes 0.15 of it.")] = None,

@@ -22,7 +22,7 @@ class Costs(NamedTuple):
 CPU = Costs(sizes=(512, 1024, 2048, 4096), overhead=128, most_values=2**22)
 # A staged block's spectra never exist at once. Its model runs along time, where rows that are a power of two apart
 # would compete for the cache.
-STAGED = CPU._replace(sizes=tuple(size + 16 for size in CPU.sizes), most_values=2**23)
+STAGED = CPU._replace(sizes=tuple(size + 16 for size in CPU.sizes), most_values=2**23 + 2**18)
 ACCELERATOR = Costs(sizes=(2048, 16384), overhead=4096, most_values=2**24, call_values=2**22)
 
 # Past this many values in a block, XLA's scratch space on a CPU exceeds 32 MiB, which glibc maps afresh for every

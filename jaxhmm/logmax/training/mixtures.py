@@ -21,7 +21,7 @@ from jaxhmm.models.noise import fit_noise
 
 # How often each thing happens to a clip.
 CLEAN, NOISE_ONLY, BAND_LIMITED, BURST, MUTE, SAMPLE, WRONG_SAMPLE = 0.06, 0.035, 0.16, 0.03, 0.09, 0.25, 0.15
-BYSTANDERS, BYSTANDER_SNR_DB = 0.17, 2  # the share of the noises; the least SNR at which they are mixed
+BYSTANDERS, BYSTANDER_SNR_DB = 0.2, 2  # the share of the noises; the least SNR at which they are mixed
 REACH = 40  # frames. Further than this from the wanted sound, a bystander may be the next speaker
 COLOUR_KNOTS = np.geomspace(60, RATE / 2, 9)  # Hz
 

@@ -24,7 +24,7 @@ from jaxhmm.logmax.training.sounds import (
     white,
 )
 
-KINDS = {"recorded": 0.52, "babble": 0.17, "knocks": 0.13, "hiss": 0.06, "mains": 0.095, "motor": 0.025}
+KINDS = {"recorded": 0.42, "babble": 0.23, "knocks": 0.18, "hiss": 0.07, "mains": 0.08, "motor": 0.02}
 SECOND_NOISE, CHANGE = 0.33, 0.12  # how often each happens to a clip
 
 
@@ -86,10 +86,10 @@ def knocks(rng: Generator, size: int) -> Sound:
 
 def mishap(rng: Generator, recordings: Recordings, size: int) -> Sound:
     """One slam, a few clicks, or a gust of wind, in at most `size` samples."""
-    kind = pick(rng, {"recorded": 0.3, "slam": 0.22, "clicks": 0.33, "gust": 0.15})
+    kind = pick(rng, {"recorded": 0.45, "slam": 0.2, "clicks": 0.23, "gust": 0.12})
     length = min(int(RATE * (rng.uniform(0.6, 2.5) if kind == "gust" else log_uniform(rng, 0.15, 1.5))), size)
     if kind == "recorded" and recordings.noise:
-        source = excerpt(rng, recordings.noise, 4 * RATE)
+        source = max((excerpt(rng, recordings.noise, 4 * RATE) for _ in range(4)), key=lambda cut: unit(cut).max())
         return faded(np.roll(source, RATE // 30 - abs(source).argmax())[:length], 0.01, 0.8 * length / RATE)
     frequencies = fft.rfftfreq(length, 1 / RATE).astype(np.float32)
     corner, steepness = log_uniform(rng, 60, 700 if kind == "gust" else 6000), rng.uniform(1, 3)

@@ -48,5 +48,5 @@ class LogMaxRecipe:
         check_passes(self.passes)
         if min(self.steps, self.causal_steps, self.seed) < 0:
             raise ValueError("steps and the seed must not be negative")
-        if min(self.clips, self.pool, self.baum_clips) < 1 or self.clip_frames < 32:
-            raise ValueError("clips, pool and baum_clips must be at least 1, and clip_frames at least 32")
+        if min(self.clips, self.pool, self.baum_clips) < 1 or self.clip_frames < 64:
+            raise ValueError("clips, pool and baum_clips must be at least 1, and clip_frames at least 64")

@@ -30,14 +30,14 @@ from jaxhmm.logmax.training.sounds import (
 )
 
 KINDS = {
-    "speech": 0.665,
-    "cry": 0.025,
-    "whisper": 0.02,
-    "singing": 0.07,
-    "music": 0.06,
+    "speech": 0.76,
+    "cry": 0.03,
+    "whisper": 0.015,
+    "singing": 0.04,
+    "music": 0.035,
     "drums": 0.015,
-    "room": 0.065,
-    "step": 0.08,
+    "room": 0.04,
+    "step": 0.065,
 }
 SNR_DB = {
     "speech": (-3, 22), "whisper": (10, 45), "singing": (12, 42), "music": (18, 42), "drums": (22, 42),
@@ -51,7 +51,7 @@ FRAGILE, FRAGILE_WORTH = ("singing", "cry", "room", "step"), 3
 # How often each thing happens to a clip.
 LIGHT_NOISE, SMALL_ROOM, PAUSE, NEW_TALKER, SYNTHETIC, LOUDSPEAKER = 0.06, 0.12, 0.35, 0.3, 0.4, 0.35
 INFRASOUND = 0.2  # of the talkers
-MISHAP = 0.15  # of the clips of speech
+MISHAP = 0.12  # of the clips of speech
 
 
 class Wanted(NamedTuple):
@@ -151,7 +151,7 @@ def _interrupt(rng: Generator, recordings: Recordings, sound: Sound) -> Sound:
     event = mishap(rng, recordings, room * 4 // 5)
     start = pause.start + int(rng.uniform(0.15, 0.85) * (room - len(event)))
     loudest = np.sqrt(ndimage.uniform_filter1d(event**2, RATE // 10, mode="constant").max()) + 1e-9
-    noise[start : start + len(event)] = event / loudest * decibels(rng.uniform(-12, 12))
+    noise[start : start + len(event)] = event / loudest * decibels(rng.uniform(-12, 18))
     return noise
 
 
