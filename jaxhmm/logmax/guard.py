@@ -15,14 +15,14 @@ from jaxhmm.logmax.timeline import Timeline
 CLEAR = 0.05, 0.2  # the share of a frame's power that is not steady noise
 LOST = 0.7, 0.4  # the share of that which the model keeps
 LIVELY = 0.032, 0.046  # steady noise has 0.02 to 0.035, and speech in a cathedral 0.055
-TUNEFUL = 0.85, 1.25  # most machines and crowds have under 0.5, and a held note over 1.4
+TUNEFUL = 1.2, 2.0  # most machines and crowds have under 1, and a note 1.5 to 3.5
 
 GROUP = 4  # bands that share a level
-SLOPE_MEMORIES, LASTING, NOTE = (1, 3), 20, 6  # frames
+SLOPE_MEMORIES, LASTING, NOTE = (1, 3), 20, 1  # frames
 STEEPEST = 2  # so that one step in level, as after a mute, is not a lively sound
 
-# In nats. To pay for both changes of state, a lively sound must last 1.2 s, and a note 0.65 s.
-SWITCH, FOR_LIVELY, FOR_TUNEFUL, IF_KEPT, IF_DULL, IDLE = 20, 0.75, 1.2, 0.33, 0.15, 0.05
+# In nats. To pay for both changes of state, a lively sound must last 1.2 s, and a pure note 0.2 s.
+SWITCH, FOR_LIVELY, FOR_TUNEFUL, IF_KEPT, IF_DULL, IDLE = 20, 0.75, 3.2, 1.0, 0.15, 0.05
 
 
 def _ramp(values: Array, ends: tuple[float, float]) -> Array:

@@ -29,8 +29,8 @@ class LogMaxRecipe:
     """
 
     passes: Passes = ((12, 8), (4, 16), (1, 32))
-    steps: int = 10_000
-    causal_steps: int = 2_800
+    steps: int = 16_000
+    causal_steps: int = 4_000
     clips: int = 8
     clip_frames: int = 640
     pool: int = 160
