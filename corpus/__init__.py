@@ -1,1 +1,1 @@
-"""The public audio that the bundled log-max model learns from. jaxhmm/data/CREDITS.md has its authors and licences."""
+"""Public audio to train a log-max model on. jaxhmm/data/CREDITS.md has its authors and licences."""
