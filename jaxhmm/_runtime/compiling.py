@@ -15,8 +15,10 @@ BLOCK_OPTIONS = {
 
 
 def _is_known(name: str, value: str) -> bool:
+    def probe() -> None: ...
+
     try:
-        jax.jit(lambda: (), compiler_options={name: value}).lower().compile()
+        jax.jit(probe, compiler_options={name: value}).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True

@@ -75,7 +75,7 @@ def quietest_frames(powers: Float[np.ndarray, " time"]) -> Bool[np.ndarray, " ti
 
 def check_noise(noise: ARHMM) -> None:
     """Refuse a model that cannot stand for a recording's noise."""
-    if not isinstance(noise, ARHMM) or noise.gain_normalised:
+    if hasattr(noise, "framing") and (not isinstance(noise, ARHMM) or noise.gain_normalised):
         raise ValueError(
             "that is a speech model, not a noise model: a gain-normalised model has no level; "
             'use fit_noise, or train a model with the recipe "noise-16k" or "noise-8k"'
